@@ -1,0 +1,143 @@
+import math
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import pytest
+
+from msmlab.timeline import Recorder
+
+
+@pytest.fixture
+def recorder(monkeypatch):
+    """A recorder whose clock goes forward one second at each reading."""
+    monkeypatch.setattr("msmlab.timeline.recorder.perf_counter", count(100.0).__next__)
+    return Recorder()
+
+
+def dependencies(recorder):
+    spans = recorder.trace().spans
+    stages = dict(zip(spans.id, spans.stage, strict=True))
+    return {span.stage: {stages[cause] for cause in span.after} for span in spans.itertuples()}
+
+
+def path_in_seconds(recorder):
+    path = recorder.trace().critical_path()
+    return list(zip(path.stage, path.duration_ms / 1000, strict=True))
+
+
+def test_a_span_holds_what_it_was_given(recorder):
+    kernel = recorder.add("msm H", "cuda:0", 99.5, 100.5)
+    with recorder.span("join", "caller", job=3, wait=True, after=[None]) as join:
+        join.after.append(kernel)
+    trace = recorder.trace(title="split", device="H100")
+    assert (trace.title, trace.device, trace.origin) == ("split", "H100", "measured")
+    assert trace.duration_ms == 1500
+    assert trace.spans.to_dict("list") == {
+        "id": [kernel, join.id],
+        "stage": ["msm H", "join"],
+        "resource": ["cuda:0", "caller"],
+        "job": [None, 3],
+        "wait": [False, True],
+        "start_ms": [0, 500],
+        "end_ms": [1000, 1500],
+        "after": [(), (kernel,)],
+    }
+
+
+def test_a_span_follows_the_previous_one_of_its_own_thread(recorder):
+    def run(stage):
+        with recorder.span(stage, "cpu"):
+            pass
+
+    assert recorder.latest() is None
+    run("first")
+    first = recorder.latest()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(run, "other thread").result()
+    recorder.add("timed elsewhere", "cuda:0", 100, 101)
+    assert recorder.latest() == first
+    run("second")
+    assert dependencies(recorder) == {
+        "first": set(),
+        "other thread": set(),
+        "timed elsewhere": set(),
+        "second": {"first"},
+    }
+
+
+def test_a_span_is_recorded_when_its_body_raises(recorder):
+    with pytest.raises(ZeroDivisionError), recorder.span("invert", "cpu"):
+        _ = 1 / 0
+    assert path_in_seconds(recorder) == [("invert", 1)]
+
+
+def test_a_dependency_can_be_added_after_the_span_has_closed(recorder):
+    with recorder.span("device wait", "caller", wait=True) as wait:
+        pass
+    wait.after.append(recorder.add("ntt", "cuda:0", 99, 100.75))
+    assert path_in_seconds(recorder) == [("ntt", 1.75), ("device wait", 0.25)]
+
+
+def test_an_enclosing_span_gets_the_time_around_its_parts(recorder):
+    upload = recorder.add("upload", "cuda:0", 98, 99.5)
+    with recorder.span("msm", "cpu", after=[upload]):
+        with recorder.span("sort", "cpu"):
+            pass
+        with recorder.span("reduce", "cpu"), recorder.span("window", "cpu"):
+            pass
+    stages = ["msm", "sort", "msm", "reduce", "window", "reduce", "msm"]
+    assert path_in_seconds(recorder) == [
+        ("upload", 1.5),
+        ("(untracked)", 0.5),
+        *((stage, 1) for stage in stages),
+    ]
+
+
+def test_a_span_may_wait_for_work_that_names_it_as_its_cause(recorder):
+    with recorder.span("prove", "caller") as prove:
+        tail = recorder.add("tail", "g2 threads", 100.5, 101.5, after=[prove.id])
+        with recorder.span("join", "caller", wait=True, after=[tail]):
+            pass
+    assert dependencies(recorder) == {"prove": {"join"}, "join": {"tail"}, "tail": set()}
+    assert path_in_seconds(recorder) == [("prove", 0.5), ("tail", 1), ("join", 0.5), ("prove", 1)]
+
+
+def test_a_snapshot_leaves_out_open_spans_and_stays_as_it_was(recorder):
+    with recorder.span("open", "cpu") as still_open:
+        recorder.add("done", "cuda:0", 100, 101, after=[still_open.id])
+        snapshot = recorder.trace()
+    assert snapshot.spans.stage.tolist() == ["done"]
+    assert snapshot.spans.after.tolist() == [()]
+    assert dependencies(recorder) == {"open": set(), "done": {"open"}}
+
+
+def test_threads_lose_no_spans():
+    recorder = Recorder()
+
+    def run(job):
+        for _ in range(200):
+            with recorder.span("step", "cpu", job=job):
+                pass
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, range(4)))
+    spans = recorder.trace().spans
+    assert sorted(spans.id) == list(range(800))
+    for _, job in spans.groupby("job"):
+        assert job.after.tolist()[1:] == [(previous,) for previous in job.id.tolist()[:-1]]
+
+
+@pytest.mark.parametrize("times", [(2, 1), (0, math.inf), (math.nan, 1)])
+def test_impossible_times_are_refused(recorder, times):
+    with pytest.raises(ValueError, match="'ntt' cannot run from"):
+        recorder.add("ntt", "cuda:0", *times)
+
+
+def test_recording_imports_neither_pandas_nor_matplotlib():
+    code = (
+        "import sys, msmlab.timeline; msmlab.timeline.Recorder().trace();"
+        "assert not {'pandas', 'matplotlib'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

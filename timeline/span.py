@@ -1,0 +1,80 @@
+"""The span, and the rules that a set of spans obeys."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Literal
+
+Origin = Literal["measured", "simulated", "imported"]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """One stage of one job on one resource, with the ids of the spans that it waited for."""
+
+    id: int
+    stage: str
+    resource: str
+    job: int | None
+    wait: bool
+    start_ms: float
+    end_ms: float
+    after: tuple[int, ...]
+
+
+def check_spans(spans: Sequence[Span]) -> None:
+    """Raise a `ValueError` unless times run forwards and the dependencies are an acyclic graph."""
+    graph: dict[int, tuple[int, ...]] = {}
+    for span in spans:
+        if span.id in graph:
+            raise ValueError(f"two spans have the id {span.id}")
+        if not math.isfinite(span.end_ms - span.start_ms):
+            raise ValueError(f"span {span.id} has a time that is not finite")
+        if span.end_ms < span.start_ms:
+            raise ValueError(f"span {span.id} ends before it starts")
+        graph[span.id] = span.after
+    for span in spans:
+        for cause in span.after:
+            if cause not in graph:
+                raise ValueError(f"span {span.id} depends on the unknown span {cause}")
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        raise ValueError(f"the dependencies of span {error.args[1][0]} form a cycle") from None
+
+
+def without_cycles(spans: Sequence[Span]) -> list[Span]:
+    """Cut each cycle where a span depends on one that outlasts it.
+
+    Honest recordings have such cycles: a span hands work to a thread, which names it as its cause,
+    and then waits for that work before it closes. This is Kahn's topological sort, which when it
+    is stuck frees the span that ended first.
+    """
+    unmet = {span.id: set(span.after) for span in spans}
+    dependants = defaultdict(list)
+    for span in spans:
+        for cause in unmet[span.id]:
+            dependants[cause].append(span.id)
+
+    cut: dict[int, set[int]] = {}
+    for span in sorted(spans, key=lambda span: (bool(span.after), span.end_ms)):
+        if span.id not in unmet:
+            continue
+        cut[span.id] = unmet.pop(span.id)
+        freed = [span.id]
+        while freed:
+            cause = freed.pop()
+            for dependant in dependants[cause]:
+                if dependant in unmet:
+                    unmet[dependant].remove(cause)
+                    if not unmet[dependant]:
+                        del unmet[dependant]
+                        freed.append(dependant)
+    return [
+        replace(span, after=tuple(cause for cause in span.after if cause not in cut[span.id]))
+        if cut.get(span.id)
+        else span
+        for span in spans
+    ]

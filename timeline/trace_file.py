@@ -1,0 +1,100 @@
+"""The trace file: versioned JSON, a span a line. docs/timeline.md describes it."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from typing import Any, NamedTuple, get_args
+
+from .json_text import parse_json
+from .span import Origin, Span
+
+FORMAT = "msmlab-trace"
+VERSION = 1
+
+
+class Contents(NamedTuple):
+    spans: Iterable[Span]
+    origin: Origin
+    title: str
+    device: str
+
+
+def encode(contents: Contents) -> bytes:
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "origin": contents.origin,
+        "title": contents.title,
+        "device": contents.device,
+    }
+    fields = "".join(f' "{name}": {json.dumps(value)},\n' for name, value in header.items())
+    spans = ",".join(f"\n  {json.dumps(asdict(span))}" for span in contents.spans)
+    return f'{{\n{fields} "spans": [{spans}\n ]\n}}\n'.encode()
+
+
+def decode(data: bytes) -> Contents:
+    """Read a file's bytes, or raise a one-line `ValueError` with the place and the cause."""
+    document = parse_json(data)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f'not a trace file: it lacks "format": "{FORMAT}"')
+    version = _field(document, "version", _INTEGER)
+    if version > VERSION:
+        raise ValueError(f"trace format version {version} is newer than {VERSION}: upgrade msmlab")
+    if version < 1:
+        raise ValueError(f"there is no trace format version {version}")
+    return Contents(
+        spans=[_span(*entry) for entry in enumerate(_field(document, "spans", _LIST))],
+        origin=_field(document, "origin", _ORIGIN),
+        title=_field(document, "title", _TEXT),
+        device=_field(document, "device", _TEXT),
+    )
+
+
+def _span(position: int, record: Any) -> Span:
+    if not isinstance(record, dict):
+        raise ValueError(f"spans[{position}] must be an object")
+    try:
+        return Span(
+            id=_field(record, "id", _INTEGER),
+            stage=_field(record, "stage", _TEXT),
+            resource=_field(record, "resource", _TEXT),
+            job=_field(record, "job", _JOB),
+            wait=_field(record, "wait", _FLAG),
+            start_ms=float(_field(record, "start_ms", _TIME)),
+            end_ms=float(_field(record, "end_ms", _TIME)),
+            after=tuple(_field(record, "after", _IDS)),
+        )
+    except ValueError as error:
+        raise ValueError(f"spans[{position}]: {error}") from None
+
+
+class _Kind(NamedTuple):
+    description: str
+    accepts: Callable[[Any], bool]
+
+
+def _field(record: dict[str, Any], name: str, kind: _Kind) -> Any:
+    if name not in record:
+        raise ValueError(f'"{name}" is missing')
+    if not kind.accepts(record[name]):
+        raise ValueError(f'"{name}" must be {kind.description}')
+    return record[name]
+
+
+def _is_integer(value: Any) -> bool:
+    return type(value) is int and -(2**63) <= value < 2**63  # isinstance would let `true` in
+
+
+def _is_time(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max
+
+
+_TEXT = _Kind("a string", lambda value: isinstance(value, str))
+_FLAG = _Kind("true or false", lambda value: isinstance(value, bool))
+_LIST = _Kind("a list", lambda value: isinstance(value, list))
+_INTEGER = _Kind("a 64-bit integer", _is_integer)
+_TIME = _Kind("a finite number", _is_time)
+_JOB = _Kind("a 64-bit integer or null", lambda value: value is None or _is_integer(value))
+_IDS = _Kind("a list of ids", lambda ids: isinstance(ids, list) and all(map(_is_integer, ids)))
+_ORIGIN = _Kind(f"one of {', '.join(get_args(Origin))}", lambda value: value in get_args(Origin))
