@@ -1,0 +1,10 @@
+"""CPU and CUDA devices: buffers, streams, launching, compiling and its cache."""
+
+from .cache import watch_package
+from .cpu import CpuDevice
+from .device import Buffer, Device, DeviceError
+from .discovery import get_device
+
+__all__ = ["Buffer", "CpuDevice", "Device", "DeviceError", "get_device"]
+
+watch_package(__name__)

@@ -1,0 +1,256 @@
+"""Devices, their streams and their buffers: the interface that both back ends implement."""
+
+import contextlib
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..timeline import Recorder
+from .kernel import Kernel
+from .target import Target
+
+Shape = tuple[int, ...]
+
+
+class DeviceError(RuntimeError):
+    """A device is missing, unusable or out of memory."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Buffer:
+    """A contiguous array in a device's memory, freed with the last reference to it."""
+
+    device: "Device"
+    address: int
+    shape: Shape
+    dtype: np.dtype[Any]
+    owner: object = field(repr=False)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "Buffer":
+        """A view of consecutive rows."""
+        if not isinstance(rows, slice):
+            raise TypeError(f"device memory takes a slice, not {type(rows).__name__}")
+        first, last, step = rows.indices(len(self))
+        if step != 1:
+            raise ValueError("a slice of device memory cannot have a step")
+        address = self.address + first * math.prod(self.shape[1:]) * self.dtype.itemsize
+        shape = (max(last - first, 0), *self.shape[1:])
+        return Buffer(self.device, address, shape, self.dtype, self.owner)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An address means nothing in a copy or in another process, so the contents travel."""
+        return _on_host, (self.numpy(),)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} buffer of shape {self.shape} on {self.device.name}>"
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        if self.device.is_cuda:
+            raise TypeError(f"{self!r} is not in host memory: use .numpy()")
+        return self._interface()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self.device.is_cuda:
+            raise AttributeError(f"{self!r} is not in GPU memory")
+        return self._interface()
+
+    def numpy(self) -> NDArray[Any]:
+        """The contents on the host: a view for a CPU buffer, a copy for a GPU buffer."""
+        with self.device.stream() as stream:
+            return stream.download(self)
+
+    def _interface(self) -> dict[str, Any]:
+        data = (self.address, False)
+        return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": data}
+
+
+Data = Buffer | NDArray[Any]
+"""An array on any device, or on the host."""
+
+
+class Device(ABC):
+    """A processor and its memory. `name` is as in "cuda:0", and `model` is the maker's name."""
+
+    name: str
+    model: str
+    is_cuda: bool
+    target: Target
+    lock: "DeviceLock"
+
+    @abstractmethod
+    def stream(
+        self, recorder: Recorder | None = None, job: int | None = None, urgent: bool = False
+    ) -> "Stream":
+        """A queue of work, to be used in a `with` block. Its stages go to `recorder`.
+
+        An `urgent` stream's kernels go ahead of other streams' waiting blocks.
+        """
+
+    @abstractmethod
+    def resident_threads(self, kernel: Kernel) -> int:
+        """How many calls of the kernel's body run at once."""
+
+    @abstractmethod
+    def room_for(self, size: int) -> int:
+        """How many of `size` bytes a computation may plan to use."""
+
+    def holds(self, data: Data) -> bool:
+        """Whether kernels here can read the data where it is."""
+        home = data.device if isinstance(data, Buffer) else None
+        return home is self if self.is_cuda else not (home and home.is_cuda)
+
+    def pinned(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
+        """An uninitialised host array that uploads at full speed, and beside running kernels."""
+        return np.empty(shape, dtype)
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        """Copy a NumPy array to this device, to keep it there between calls."""
+        with self.stream() as stream:
+            return stream.copy(array)
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.model}>"
+
+
+class DeviceLock:
+    """One holder at a time for a physical device. It remembers who let go, for the timeline."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._released_by: tuple[Recorder, int | None] | None = None
+
+    def locked(self) -> bool:
+        return self._lock.locked()
+
+    @contextlib.contextmanager
+    def held(self, recorder: Recorder, job: int) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            with recorder.span("lock wait", "caller", job=job, wait=True) as wait:
+                stack.enter_context(self._lock)
+                if self._released_by and self._released_by[0] is recorder:
+                    wait.after.append(self._released_by[1])
+            try:
+                yield
+            finally:
+                self._released_by = (recorder, recorder.latest())
+
+
+class Stream(ABC):
+    """Work that runs in order on one device. Leaving the `with` block waits for all of it."""
+
+    def __init__(
+        self, device: Device, recorder: Recorder | None, job: int | None, urgent: bool
+    ) -> None:
+        self.device, self.recorder, self.job, self.urgent = device, recorder, job, urgent
+        self._in_stage = False
+        self._kept: list[Data] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.synchronize()
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Record the work queued in this block as a span, unless an outer stage covers it."""
+        if self.recorder is None or self._in_stage:
+            yield
+            return
+        self._in_stage = True
+        try:
+            with self._timed(self.recorder, name):
+                yield
+        finally:
+            self._in_stage = False
+
+    def zeros(self, shape: int | Shape, dtype: DTypeLike = np.uint32) -> Buffer:
+        buffer = self.empty(shape, dtype)
+        self.fill(buffer, 0)
+        return buffer
+
+    def copy(self, source: Data) -> Buffer:
+        """A copy on this device, which the caller may overwrite."""
+        buffer = self.empty(source.shape, source.dtype)
+        self.write(buffer, source)
+        return buffer
+
+    def keep(self, data: Data) -> None:
+        """Keep data alive until the stream next drains, whoever else lets go of it."""
+        self._kept.append(data)
+
+    def write(self, target: Buffer, source: Data) -> None:
+        if source.nbytes != target.nbytes:
+            raise ValueError(f"cannot copy {source.nbytes} bytes into {target!r}")
+        self._write(target, source)
+
+    def feed(self, batches: Sequence[Sequence[Data]], work: Callable[..., None]) -> None:
+        """Call `work` with each batch fetched. A GPU uploads the next while it works on one."""
+        for batch in batches:
+            work(*map(self.fetch, batch))
+
+    def empty(self, shape: int | Shape, dtype: DTypeLike = np.uint32) -> Buffer:
+        shape, dtype = shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype)
+        address, owner = self._allocate(math.prod(shape) * dtype.itemsize)
+        return Buffer(self.device, address, shape, dtype, owner)
+
+    @abstractmethod
+    def fetch(self, source: Data) -> Buffer:
+        """The data on this device, for reading. It is copied only if it is elsewhere."""
+
+    @abstractmethod
+    def fill(self, buffer: Buffer, byte: int) -> None: ...
+
+    @abstractmethod
+    def download(self, buffer: Buffer, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Wait for the work queued so far, and return the contents, in `out` if given."""
+
+    @abstractmethod
+    def launch(self, kernel: Kernel, count: int, arguments: Sequence[Buffer | int]) -> None: ...
+
+    @abstractmethod
+    def wait_for(self, other: "Stream") -> None:
+        """Hold later work here until what the other stream has queued is done."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def _write(self, target: Buffer, source: Data) -> None: ...
+
+    @abstractmethod
+    def _allocate(self, size: int) -> tuple[int, object]:
+        """An address aligned to 16 bytes, and the object whose death frees it."""
+
+    @abstractmethod
+    def _timed(self, recorder: Recorder, name: str) -> AbstractContextManager[object]: ...
+
+
+def slots(arguments: Sequence[Buffer | int]) -> list[int]:
+    return [a.address if isinstance(a, Buffer) else int(a) for a in arguments]
+
+
+def host_array(source: Data) -> NDArray[Any]:
+    return source.numpy() if isinstance(source, Buffer) else np.ascontiguousarray(source)
+
+
+def _on_host(array: NDArray[Any]) -> Buffer:
+    from .discovery import get_device  # which imports this module
+
+    return get_device("cpu").upload(array)

@@ -1,0 +1,143 @@
+"""Kernels: one Python body for a thread, from which either back end makes machine code."""
+
+import functools
+import importlib
+import inspect
+import typing
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+
+from numba import extending
+from numba.core import types
+
+from .memory import Array, Pointer
+
+if TYPE_CHECKING:
+    from .device import Buffer, Stream
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_declared: dict[tuple[str, str], "Kernel"] = {}
+
+
+def device_function(function: Function) -> Function:
+    """Let kernels call `function`, on either back end. It stays an ordinary Python function."""
+    extending.overload(function, target="generic", strict=False)(lambda *_: function)
+    return function
+
+
+class Teamwork(NamedTuple):
+    """How the threads of a block work together.
+
+    The body is `f(team, thread, phase, shared, own, *arguments)`, and a launch counts teams. Every
+    thread ends a phase before any begins the next. `shared` is the team's memory and `own` the
+    thread's; both start as garbage. A CPU thread plays a whole team, one member after another.
+    """
+
+    phases: int
+    shared_bytes: int
+    own_bytes: int
+    phases_differ: bool = True
+    """Whether each phase is its own branch of the body, and so worth compiling apart."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A body `f(i, *arguments)`, run once for each `i` below a count, in any order.
+
+    The body's annotations are its signature: `int`, or an `Array` of `U8`, `U32`, a class with a
+    `numba_type`, or a named tuple of those. A type variable makes it generic, and `kernel[Class]`
+    picks the instance.
+    """
+
+    body: Callable[..., None]
+    binding: type | None = None
+    max_registers: int | None = None
+    team: Teamwork | None = None
+    block: int = field(default=128, compare=False)
+    grain: int = field(default=1, compare=False)
+
+    def __getitem__(self, binding: type) -> "Kernel":
+        return _bind(self, binding)
+
+    def __call__(self, stream: "Stream", count: int, *arguments: "Buffer | int") -> None:
+        if len(arguments) != self.body.__code__.co_argcount - self._leading:
+            raise TypeError(f"{self.name} cannot take {len(arguments)} arguments")
+        if count:
+            stream.launch(self, count, arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle cannot find the body by its name, which a factory or the kernel itself has taken.
+        return _find, (self.body.__module__, self.body.__name__, self.binding, self.max_registers)
+
+    @property
+    def name(self) -> str:
+        return self.body.__name__ + (f"[{self.binding.__name__}]" if self.binding else "")
+
+    @property
+    def argument_types(self) -> Any:
+        return types.Tuple([self._resolve(hint) for hint in self._hints()[self._leading :]])
+
+    @property
+    def scratch_types(self) -> Any:
+        """The types of a team's `shared` and `own`."""
+        return [self._resolve(hint) for hint in self._hints()[3:5]]
+
+    @property
+    def _leading(self) -> int:
+        return 5 if self.team else 1
+
+    def instances(self) -> list["Kernel"]:
+        """This kernel for each class that its type variable allows."""
+        variables = [v for hint in self._hints() for v in getattr(hint, "__parameters__", ())]
+        return [self[binding] for binding in variables[0].__constraints__] if variables else [self]
+
+    def _hints(self) -> list[Any]:
+        return [p.annotation for p in inspect.signature(self.body).parameters.values()]
+
+    def _resolve(self, hint: Any) -> Any:
+        origin, parameters = typing.get_origin(hint), typing.get_args(hint)
+        if hint is int:
+            return types.int64
+        if origin is Array:
+            return Pointer(self._resolve(parameters[0]))
+        if origin is Annotated:
+            return parameters[1]
+        if origin is not None:
+            return types.NamedUniTuple(self._resolve(parameters[0]), len(origin._fields), origin)
+        return self._resolve(self.binding) if isinstance(hint, TypeVar) else hint.numba_type
+
+
+@functools.cache
+def _bind(generic: Kernel, binding: type) -> Kernel:
+    return replace(generic, binding=binding)
+
+
+def _find(module: str, name: str, binding: type | None, max_registers: int | None) -> Kernel:
+    importlib.import_module(module)
+    return replace(_declared[module, name], binding=binding, max_registers=max_registers)
+
+
+def kernel(
+    *, grain: int, block: int = 128, team: Teamwork | None = None, max_registers: int | None = None
+) -> Callable[[Callable[..., None]], Kernel]:
+    """Declare a kernel.
+
+    `grain` is the least number of calls that is worth handing to another CPU thread, about
+    100 microseconds of work. `block` is the number of threads in a CUDA block.
+    """
+
+    def declare(body: Callable[..., None]) -> Kernel:
+        declared = Kernel(device_function(body), None, max_registers, team, block, grain)
+        if body.__module__.startswith("msmlab."):
+            _declared[body.__module__, body.__name__] = declared
+        return declared
+
+    return declare
+
+
+def catalogue() -> Iterator[Kernel]:
+    """Every instance of every kernel in the msmlab modules imported so far."""
+    for declared in _declared.values():
+        yield from declared.instances()

@@ -1,0 +1,230 @@
+"""What a kernel sees of memory: typed pointers and many-word values.
+
+Arrays carry no length, so kernels do not check bounds. Every integer in a kernel is an int64:
+loads widen and stores truncate, which keeps clear of Numba's unsigned promotions.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Annotated, Any, Protocol, TypeVar
+
+from llvmlite import ir
+from numba import extending
+from numba.core import cgutils, types
+
+T = TypeVar("T")
+
+U8 = Annotated[int, types.uint8]
+U32 = Annotated[int, types.uint32]
+U64 = Annotated[int, types.uint64]
+
+WARP = 32
+I32, I64 = ir.IntType(32), ir.IntType(64)
+_SIXTEEN_BYTES = ir.VectorType(I32, 4)
+
+
+class Array(Protocol[T]):
+    """The annotation of a kernel argument that is passed as a `Buffer` of `T`."""
+
+    def __getitem__(self, index: int, /) -> T: ...
+    def __setitem__(self, index: int, value: T, /) -> None: ...
+
+
+class Pointer(types.Type):
+    """Numba's type for an `Array`."""
+
+    def __init__(self, element: types.Type) -> None:
+        self.element = element
+        super().__init__(f"Array[{element}]")
+
+
+class Words(types.Type):
+    """An opaque value of `size` bytes, held in 32-bit words on CUDA and 64-bit words on the CPU."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self.size = size
+        super().__init__(name)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """Numba's decorator, whose result is called without the typing context."""
+    return extending.intrinsic(prefer_literal=True)(definition)
+
+
+def register_models(target: Any, word: ir.IntType) -> None:
+    """Tell one of Numba's two `extending` modules how our types are laid out."""
+    model = target.models.PrimitiveModel
+
+    def words(manager: Any, kind: Words) -> Any:
+        return model(manager, kind, ir.ArrayType(word, kind.size * 8 // word.width))
+
+    def pointer(manager: Any, kind: Pointer) -> Any:
+        return model(manager, kind, ir.IntType(8).as_pointer())
+
+    target.register_model(Words)(words)
+    target.register_model(Pointer)(pointer)
+
+
+register_models(extending, I64)
+
+
+def on_cuda(context: Any) -> bool:
+    return type(context).__name__ == "CUDATargetContext"
+
+
+def unpack(builder: Any, value: Any) -> list[Any]:
+    """The words of a value, however deeply its tuples nest."""
+    if not isinstance(value.type, ir.ArrayType):
+        return [value]
+    parts = (builder.extract_value(value, k) for k in range(value.type.count))
+    return [word for part in parts for word in unpack(builder, part)]
+
+
+def pack(builder: Any, kind: Any, words: list[Any]) -> Any:
+    """The inverse of `unpack`."""
+    if not isinstance(kind, ir.ArrayType):
+        return words[0]
+    value, step = kind(ir.Undefined), len(words) // kind.count
+    for k in range(kind.count):
+        part = pack(builder, kind.element, words[k * step : (k + 1) * step])
+        value = builder.insert_value(value, part, k)
+    return value
+
+
+def element_address(builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    return builder.gep(builder.bitcast(array, kind.as_pointer()), [index], inbounds=True)
+
+
+def _size(kind: Any) -> int:
+    return kind.count * _size(kind.element) if isinstance(kind, ir.ArrayType) else kind.width // 8
+
+
+def _vectors(builder: Any, kind: Any, array: Any, index: Any, lanes: Any) -> list[Any]:
+    """A CUDA thread moves at most 16 bytes at once; left to itself NVVM moves four."""
+    count, lane = _size(kind) // 16, builder.and_(index, builder.sub(lanes, I64(1)))
+    first = builder.add(builder.mul(builder.sub(index, lane), I64(count)), lane)
+    start = element_address(builder, _SIXTEEN_BYTES, array, first)
+    return [builder.gep(start, [builder.mul(lanes, I64(k))], inbounds=True) for k in range(count)]
+
+
+def _value_type(array: Pointer) -> types.Type:
+    return types.int64 if isinstance(array.element, types.Integer) else array.element
+
+
+@intrinsic
+def load(typing_context: Any, array: Pointer, index: Any, lanes: Any) -> Any:
+    """`array[index]` if `lanes` is 1.
+
+    With `lanes` = WARP, a GPU interleaves each WARP items 16 bytes at a time, so that a warp's
+    accesses to neighbouring items coalesce. That is for scratch arrays, of whole warps of items.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = context.get_value_type(array.element)
+        if isinstance(kind, ir.IntType):
+            widen = builder.sext if getattr(array.element, "signed", False) else builder.zext
+            return widen(builder.load(element_address(builder, kind, *arguments[:2])), I64)
+        if not on_cuda(context):
+            return builder.load(element_address(builder, kind, *arguments[:2]), align=1)
+        vectors = [builder.load(part, align=16) for part in _vectors(builder, kind, *arguments)]
+        words = [builder.extract_element(v, I32(k)) for v in vectors for k in range(4)]
+        return pack(builder, kind, words)
+
+    return _value_type(array)(array, types.int64, types.int64), emit
+
+
+@intrinsic
+def store(typing_context: Any, array: Pointer, index: Any, lanes: Any, value: Any) -> Any:
+    """The counterpart of `load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind, value = context.get_value_type(array.element), arguments[3]
+        if isinstance(kind, ir.IntType):
+            builder.store(
+                builder.trunc(value, kind), element_address(builder, kind, *arguments[:2])
+            )
+        elif not on_cuda(context):
+            builder.store(value, element_address(builder, kind, *arguments[:2]), align=1)
+        else:
+            words = iter(unpack(builder, value))
+            for part in _vectors(builder, kind, *arguments[:3]):
+                vector = _SIXTEEN_BYTES(ir.Undefined)
+                for k in range(4):
+                    vector = builder.insert_element(vector, next(words), I32(k))
+                builder.store(vector, part, align=16)
+
+    return types.void(array, types.int64, types.int64, _value_type(array)), emit
+
+
+@extending.overload(operator.getitem, target="generic")
+def _getitem(array, index):  # noqa: ANN001, ANN202 (Numba compares the two signatures)
+    if isinstance(array, Pointer):
+        return lambda array, index: load(array, index, 1)
+
+
+@extending.overload(operator.setitem, target="generic")
+def _setitem(array, index, value):  # noqa: ANN001, ANN202
+    if isinstance(array, Pointer):
+        return lambda array, index, value: store(array, index, 1, value)
+
+
+@intrinsic
+def local_array(typing_context: Any, kind: Any, size: Any) -> Any:
+    """A thread's own `size` bytes, as the `Pointer` type `kind`. Both are constants.
+
+    It lives in registers if every index is a constant once the loops are unrolled.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        with builder.goto_entry_block():
+            memory = builder.alloca(ir.ArrayType(I32, -(-size.literal_value // 4)))
+            memory.align = 16
+        return builder.bitcast(memory, context.get_value_type(kind.instance_type))
+
+    return (kind.instance_type(kind, size), emit) if isinstance(size, types.Literal) else None
+
+
+@intrinsic
+def view(typing_context: Any, kind: Any, memory: Any, offset: Any) -> Any:
+    """A `Pointer` of type `kind`, `offset` bytes into another pointer or a Numba array."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _, start, distance = arguments
+        if isinstance(memory, types.Array):
+            start = context.make_array(memory)(context, builder, start).data
+        return element_address(builder, ir.IntType(8), start, distance)
+
+    return kind.instance_type(kind, memory, types.int64), emit
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Pointer, index: Any) -> Any:
+    """Have a CPU start loading an item, which need not exist.
+
+    A GPU does nothing: it has other warps to run meanwhile, and prefetching slowed it down.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if on_cuda(context):
+            return
+        (start, index), size = arguments, _size(context.get_value_type(array.element))
+        kind = ir.FunctionType(ir.VoidType(), [start.type, I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in (*range(0, size, 64), size - 1):
+            address = builder.gep(start, [builder.add(builder.mul(index, I64(size)), I64(offset))])
+            builder.call(function, [address, I32(0), I32(3), I32(1)])
+
+    return types.void(array, types.int64), emit
+
+
+@intrinsic
+def read_arguments(typing_context: Any, slots: Any, kinds: Any) -> Any:
+    """A CPU launch passes one address: that of its arguments, eight bytes each."""
+    arguments = kinds.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(
+            builder.inttoptr(values[0], context.get_value_type(arguments).as_pointer())
+        )
+
+    return arguments(types.int64, kinds), emit

@@ -1,0 +1,23 @@
+"""Filling the compile cache ahead of time, in processes because Numba compiles under one lock."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import joblib
+from tqdm.auto import tqdm
+
+from .cpu import usable_cores
+from .kernel import Kernel
+from .target import Target
+
+
+def warm_cache(work: Iterable[tuple[Target, Kernel]], progress: bool = True) -> None:
+    """Compile the kernels that the disk cache lacks, on every core."""
+    missing = [(target, kernel) for target, kernel in work if not target.is_cached(kernel)]
+    if not missing:
+        return
+    options: Any = {"return_as": "generator_unordered", "batch_size": 1}
+    workers = joblib.Parallel(min(usable_cores(), len(missing)), **options)
+    done: Any = workers(joblib.delayed(target.machine_code)(kernel) for target, kernel in missing)
+    for _ in tqdm(done, "compiling kernels", len(missing), unit="kernel", disable=not progress):
+        pass

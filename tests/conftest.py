@@ -1,0 +1,78 @@
+import json
+import os
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from proofs_in_flight import gate, prover, resources, small  # noqa: F401 (fixtures)
+
+from msmlab.curves import G1, G2
+from msmlab.runtime import get_device
+from msmlab.runtime.discovery import gpu_is_present
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    """Each back end in turn. A GPU that is present but unusable fails the test."""
+    if request.param == "cuda" and not gpu_is_present():
+        pytest.skip("this machine has no NVIDIA GPU")
+    return get_device(request.param)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    if not gpu_is_present():
+        pytest.skip("this machine has no NVIDIA GPU")
+    return get_device("cuda")
+
+
+@pytest.fixture(autouse=True)
+def _share_the_gpu():
+    """A pool keeps what a large test took, and the other workers need the same card."""
+    yield
+    if gpu_is_present() and get_device().is_cuda:
+        get_device().trim()
+
+
+@pytest.fixture(scope="session", params=[G1, G2], ids=["G1", "G2"])
+def group(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def vectors():
+    """Other projects' test files, which are not ours to ship."""
+    default = Path(__file__).parents[2] / "shared" / "vectors"
+    folder = Path(os.environ.get("MSMLAB_VECTORS", default))
+    if not folder.is_dir():
+        pytest.skip("the outside test vectors are absent: MSMLAB_VECTORS names their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The circuits that come with the package."""
+    return Path(str(files("msmlab.data")))
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Puts bytes, or anything else as JSON, in a new file."""
+
+    def write(content):
+        path = tmp_path / f"file-{len(list(tmp_path.iterdir()))}"
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+        return path
+
+    return write
