@@ -1,0 +1,12 @@
+"""BLS12-381's fields. The same expression runs on Python integers, on the CPU and on CUDA."""
+
+from ..runtime.cache import guard_package, watch_package
+from . import compiled as compiled
+from .parameters import P, R
+from .prime import Fp, Fr
+from .quadratic import Fp2, dot
+
+__all__ = ["Fp", "Fp2", "Fr", "P", "R", "dot"]
+
+watch_package(__name__)
+guard_package(__name__)

@@ -1,0 +1,115 @@
+"""What each operator and method of a field means inside a kernel."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from numba import extending
+from numba.core import types
+
+from ..runtime.kernel import device_function
+from ..runtime.memory import Words
+from . import limbs
+from .inversion import inverse
+from .lowering import Emitter, constant, equals_any, operation, product, reversed_bytes, words_of
+from .powers import square_root
+from .prime import Fp, Fr, PrimeField
+from .quadratic import Fp2, dot, quadratic_dot
+
+Operations = dict[str, Callable[..., Any]]
+
+_OPERATORS = ("add", "sub", "mul", "neg", "eq", "ne")
+_METHODS = (
+    *("zero", "one", "is_zero", "square", "inverse", "sqrt", "conjugate", "norm", "is_negative"),
+    *("canonical", "to_montgomery", "from_montgomery"),
+    *("limbs_in_range", "limbs_over_half", "bytes_reversed"),
+)
+
+
+def _common_operations(field: Any) -> Operations:
+    zero, one = constant(field.zero()), constant(field.one())
+    return {
+        "zero": lambda x: zero(),
+        "one": lambda x: one(),
+        "__eq__": lambda a, b: (a - b).is_zero(),
+        "__ne__": lambda a, b: not (a - b).is_zero(),
+        "bytes_reversed": operation(field.numba_type, reversed_bytes),
+    }
+
+
+def _prime_operations(field: type[PrimeField]) -> Operations:
+    modulus, kind, prime = field.modulus, field.numba_type, field.modulus.prime
+    radix = constant(field(modulus.radix))
+    inverse_radix = constant(field(modulus.radix).inverse())
+
+    def modular(algorithm: Callable[..., Any]) -> Emitter:
+        return words_of(algorithm, (modulus,), modulus.size)
+
+    def exceeds(limit: int) -> Callable[..., Any]:
+        return operation(types.boolean, words_of(limbs.exceeds, (limit,), modulus.size))
+
+    is_out_of_range = device_function(exceeds(prime - 1))
+    lazy_dot = operation(kind, product(modulus), None)
+    return _common_operations(field) | {
+        "__add__": operation(kind, modular(limbs.add), 2),
+        "__sub__": operation(kind, modular(limbs.subtract), 2),
+        "__neg__": operation(kind, modular(limbs.negate)),
+        "__mul__": operation(kind, product(modulus), 2),
+        "dot": lazy_dot if modulus.is_lazy else lambda a, b, c, d: a * b + c * d,
+        "square": operation(kind, product(modulus, squaring=True)),
+        "is_zero": operation(types.boolean, equals_any(*range(0, modulus.bound, prime))),
+        "canonical": operation(kind, modular(limbs.canonical)),
+        "inverse": inverse(field),
+        "sqrt": square_root(field),
+        "conjugate": lambda x: x,
+        "is_negative": lambda x: x.from_montgomery().limbs_over_half(),
+        "to_montgomery": lambda x: x * radix(),
+        "from_montgomery": lambda x: (x * inverse_radix()).canonical(),
+        "limbs_in_range": lambda x: not is_out_of_range(x),
+        "limbs_over_half": exceeds(prime // 2),
+    }
+
+
+def _quadratic_operations() -> Operations:
+    own = {
+        "dot": quadratic_dot,
+        "limbs_in_range": lambda x: x.c0.limbs_in_range() & x.c1.limbs_in_range(),
+        "c0": operation(Fp.numba_type, lambda context, builder, w: w[: len(w) // 2]),
+        "c1": operation(Fp.numba_type, lambda context, builder, w: w[len(w) // 2 :]),
+    }
+    return dict(vars(Fp2)) | _common_operations(Fp2) | own
+
+
+_OPERATIONS = {
+    Fp.numba_type: _prime_operations(Fp),
+    Fr.numba_type: _prime_operations(Fr),
+    Fp2.numba_type: _quadratic_operations(),
+}
+
+
+def _selector(name: str) -> Callable[..., Any]:
+    """Numba calls this with the operands' types, and compiles the function that it returns."""
+
+    def select(*operands: Any) -> Any:
+        same = isinstance(operands[0], Words) and len(set(operands)) == 1
+        return _OPERATIONS[operands[0]].get(name) if same else None
+
+    return select
+
+
+def _install() -> None:
+    everywhere: dict[str, Any] = {"target": "generic", "strict": False}
+    for name in _OPERATORS:
+        extending.overload(getattr(operator, name), **everywhere)(_selector(f"__{name}__"))
+    for name in _METHODS:
+        extending.overload_method(Words, name, **everywhere)(_selector(name))
+    for name in ("c0", "c1"):
+        extending.overload_attribute(Words, name, **everywhere)(_selector(name))
+    extending.overload(dot, **everywhere)(_selector("dot"))
+    join = operation(Fp2.numba_type, lambda context, builder, words: words, 2)
+    extending.overload(Fp2, **everywhere)(
+        lambda c0, c1: join if c0 == c1 == Fp.numba_type else None
+    )
+
+
+_install()

@@ -1,0 +1,87 @@
+"""Inversion in kernels by Bernstein and Yang's division steps (eprint 2019/266).
+
+A Fermat inversion costs over 500 products. This costs about a dozen, and some work for the adders
+that products leave idle, which is what lets a thread afford one inversion for a short batch.
+
+Start from f = p and g = x. Each step halves g, after adding or subtracting f if g is odd, so f ends
+as +-1. Thirty steps depend only on the low thirty bits, and are applied to the long numbers as one
+matrix. The same matrix, modulo p, keeps d and e such that f : g = d : e.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from ..runtime.kernel import device_function
+from ..runtime.memory import Array, Pointer, local_array
+from .lowering import constant, stored_bits, with_bits
+
+_BITS = 30  # in a limb, and steps in a round; only the top limb has a sign
+_MASK = 2**_BITS - 1
+_LIMBS = Pointer(types.int32)
+_word: Any = np.int32  # a GPU does 64-bit arithmetic at half speed
+
+
+@device_function
+def _division_steps(delta: int, f: int, g: int) -> tuple[int, int, int, int, int]:
+    """The new delta, and the matrix (u v; q r) that takes (f, g) to 2^30 times their new values."""
+    u, v, q, r = _word(1), _word(0), _word(0), _word(1)
+    for _ in range(_BITS):
+        odd = _word(-(g & 1))
+        if odd & (delta > 0):
+            delta, f, u, v, g, q, r = _word(-delta), g, q, r, _word(-f), _word(-u), _word(-v)
+        g, q, r = _word(_word(g + (f & odd)) >> 1), _word(q + (u & odd)), _word(r + (v & odd))
+        delta, u, v = _word(delta + 1), _word(u + u), _word(v + v)
+    return delta, u, v, q, r
+
+
+def inverse(field: Any) -> Callable[[Any], Any]:
+    """x -> 1/x, and 0 for 0."""
+    prime, radix = field.modulus.prime, field.modulus.radix
+    count = prime.bit_length() // _BITS + 1  # d and e gain at most p a round, so 7 bits in all
+    top, size, negated_inverse = count - 1, 4 * count, -pow(prime, -1, 2**_BITS) & _MASK
+    assert prime.bit_length() + 7 <= count * _BITS + 1
+
+    def limbs(value: int) -> Any:
+        return np.array([value >> _BITS * k & _MASK for k in range(count)], np.int32)
+
+    prime_limbs, start_limbs = limbs(prime), limbs(radix**2 % prime)  # x R becomes R / x
+    top_weight = constant(field(2 ** (_BITS * top)))
+
+    @device_function
+    def transform(a: Array[int], b: Array[int], matrix: tuple[int, ...], modular: bool) -> None:
+        """(a, b) times the matrix, over 2^30. Multiples of p make the division exact if need be."""
+        u, v, q, r = matrix
+        sum_a, sum_b = u * a[0] + v * b[0], q * a[0] + r * b[0]
+        fix_a = _word(sum_a * negated_inverse & _MASK) if modular else _word(0)
+        fix_b = _word(sum_b * negated_inverse & _MASK) if modular else _word(0)
+        sum_a, sum_b = sum_a + fix_a * prime_limbs[0], sum_b + fix_b * prime_limbs[0]
+        for k in range(1, count):
+            sum_a = (sum_a >> _BITS) + u * a[k] + v * b[k] + fix_a * prime_limbs[k]
+            sum_b = (sum_b >> _BITS) + q * a[k] + r * b[k] + fix_b * prime_limbs[k]
+            a[k - 1], b[k - 1] = sum_a & _MASK, sum_b & _MASK
+        a[top], b[top] = sum_a >> _BITS, sum_b >> _BITS
+
+    def invert(x: Any) -> Any:
+        f, g = local_array(_LIMBS, size), local_array(_LIMBS, size)
+        d, e = local_array(_LIMBS, size), local_array(_LIMBS, size)
+        x, delta, remaining = x.canonical(), _word(1), 1
+        for k in range(count):
+            f[k], g[k] = prime_limbs[k], stored_bits(x, _BITS * k, _BITS)
+            d[k], e[k] = 0, start_limbs[k]
+        while remaining:
+            delta, u, v, q, r = _division_steps(delta, _word(f[0]), _word(g[0]))
+            transform(f, g, (u, v, q, r), False)
+            transform(d, e, (u, v, q, r), True)
+            remaining = 0
+            for k in range(count):
+                remaining |= g[k]
+        low, high = x.zero(), with_bits(x.zero(), 0, abs(d[top])) * top_weight()
+        for k in range(top):
+            low = with_bits(low, _BITS * k, d[k])
+        result = low - high if d[top] < 0 else low + high
+        return -result if f[top] < 0 else result
+
+    return invert

@@ -1,0 +1,68 @@
+"""A word program as plain LLVM, for any processor."""
+
+import hashlib
+from typing import Any
+
+from llvmlite import ir
+
+from .program import Program, Register, Word
+
+_LONGEST_INLINED = 64  # instructions; copies of a whole multiplier make LLVM crawl
+_LOGIC = {"and": "and_", "or": "or_", "xor": "xor", "shl": "shl", "shr": "lshr"}
+
+
+def emit(builder: Any, program: Program, words: list[Any]) -> list[Any]:
+    if len(program.instructions) <= _LONGEST_INLINED:
+        return _inline(builder, program, words)
+    result = builder.call(_function(builder.module, program), words)
+    return [builder.extract_value(result, k) for k in range(len(program.outputs))]
+
+
+def _function(module: Any, program: Program) -> Any:
+    content = repr((program.bits, program.instructions, program.outputs))
+    name = f"words_{hashlib.sha256(content.encode()).hexdigest()[:24]}"
+    if name not in module.globals:
+        word = ir.IntType(program.bits)
+        result_type = ir.ArrayType(word, len(program.outputs))
+        kind = ir.FunctionType(result_type, [word] * len(program.inputs))
+        function = ir.Function(module, kind, name)
+        function.linkage = "linkonce_odr"
+        function.attributes.add("noinline")
+        builder: Any = ir.IRBuilder(function.append_basic_block())
+        result = result_type(ir.Undefined)
+        for k, value in enumerate(_inline(builder, program, list(function.args))):
+            result = builder.insert_value(result, value, k)
+        builder.ret(result)
+    return module.globals[name]
+
+
+def _inline(builder: Any, program: Program, words: list[Any]) -> list[Any]:
+    word, wide = ir.IntType(program.bits), ir.IntType(2 * program.bits)
+    registers, flag = list(words), ir.IntType(1)(0)
+
+    def read(operand: Word) -> Any:
+        return registers[operand.number] if isinstance(operand, Register) else word(operand)
+
+    for operation, _, operands, carry_in, carry_out in program.instructions:
+        a, b, *rest = map(read, operands)
+        if operation in _LOGIC:
+            registers.append(getattr(builder, _LOGIC[operation])(a, b))
+            continue
+        if operation == "select":
+            registers.append(builder.select(builder.icmp_unsigned("!=", a, word(0)), b, *rest))
+            continue
+        if operation in ("low", "high"):
+            product = builder.mul(builder.zext(a, wide), builder.zext(b, wide))
+            shift = wide(program.bits if operation == "high" else 0)
+            a, b = builder.trunc(builder.lshr(product, shift), word), rest[0]
+        # Two overflow-checked steps joined by "or" are what LLVM turns into add-with-carry.
+        step = builder.usub_with_overflow if operation == "sub" else builder.uadd_with_overflow
+        outcome = step(a, b)
+        overflow = builder.extract_value(outcome, 1)
+        if carry_in:
+            outcome = step(builder.extract_value(outcome, 0), builder.zext(flag, word))
+            overflow = builder.or_(overflow, builder.extract_value(outcome, 1))
+        registers.append(builder.extract_value(outcome, 0))
+        if carry_out == "keep":
+            flag = overflow
+    return [read(output) for output in program.outputs]

@@ -1,0 +1,158 @@
+"""The prime fields. In Python an element is an integer; in a kernel it is Montgomery limbs."""
+
+import operator
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime.memory import Words
+from .parameters import Modulus, P, R
+from .powers import square_root
+
+
+class Element:
+    """What kernels may ask about an element's stored limbs. In Python there are none."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def limbs_in_range(self) -> bool: ...
+        def limbs_over_half(self) -> bool: ...
+        def bytes_reversed(self) -> Self: ...
+
+
+class PrimeField(Element):
+    """A residue. Kernels have the same operators and methods, apart from `/`, `**` and `int`."""
+
+    __slots__ = ("value",)
+    modulus: ClassVar[Modulus]
+    numba_type: ClassVar[Words]
+    non_residue: ClassVar[int]
+
+    def __init__(self, value: int) -> None:
+        self.value = operator.index(value) % self.modulus.prime
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.value + self._value_of(other))
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(self.value - self._value_of(other))
+
+    def __mul__(self, other: Self) -> Self:
+        return type(self)(self.value * self._value_of(other))
+
+    def __truediv__(self, other: Self) -> Self:
+        if other.is_zero():
+            raise ZeroDivisionError(f"division by zero in {type(self).__name__}")
+        return self * other.inverse()
+
+    def __neg__(self) -> Self:
+        return type(self)(-self.value)
+
+    def __pow__(self, exponent: int) -> Self:
+        return type(self)(pow(self.value, exponent, self.modulus.prime))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.value == self._value_of(other)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __int__(self) -> int:
+        return self.value
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.value})"
+
+    @classmethod
+    def zero(cls) -> Self:
+        return cls(0)
+
+    @classmethod
+    def one(cls) -> Self:
+        return cls(1)
+
+    def is_zero(self) -> bool:
+        return self.value == 0
+
+    def square(self) -> Self:
+        return self * self
+
+    def inverse(self) -> Self:
+        """1/x, and 0 for 0."""
+        return self**-1 if self.value else self
+
+    def sqrt(self) -> tuple[Self, bool]:
+        """A square root, and whether there is one. In Fp a non-square gives a root of -x."""
+        return square_root(type(self))(self)
+
+    def conjugate(self) -> Self:
+        """x^p, which here is x."""
+        return self
+
+    def is_negative(self) -> bool:
+        """Whether x is the larger of x and -x, as integers under the prime."""
+        return self.value > self.modulus.prime // 2
+
+    def canonical(self) -> Self:
+        """The same value. In a kernel, its limbs are then under the prime."""
+        return self
+
+    def to_montgomery(self) -> Self:
+        """x times the radix: in a kernel, the element whose plain limbs were loaded."""
+        return type(self)(self.modulus.montgomery(self.value))
+
+    def from_montgomery(self) -> Self:
+        """x over the radix: in a kernel, what to store for plain canonical limbs."""
+        return type(self)(self.modulus.plain(self.value))
+
+    @classmethod
+    def pack(cls, elements: Iterable[Self]) -> NDArray[np.uint32]:
+        """Elements as kernels hold them: a row of 32-bit Montgomery limbs each."""
+        return to_limbs((cls.modulus.montgomery(x.value) for x in elements), cls.modulus.size)
+
+    @classmethod
+    def unpack(cls, limbs: NDArray[Any]) -> list[Self]:
+        """The inverse of `pack`."""
+        return [cls(cls.modulus.plain(x)) for x in from_limbs(limbs, cls.modulus.size)]
+
+    def _value_of(self, other: Any) -> int:
+        if type(other) is not type(self):
+            raise TypeError(f"cannot combine {type(self).__name__} with {type(other).__name__}")
+        return other.value
+
+
+class Fp(PrimeField):
+    """The field of G1's coordinates."""
+
+    __slots__ = ()
+    modulus = Modulus(P)
+    numba_type = Words("Fp", modulus.size)
+    non_residue = -1
+
+
+class Fr(PrimeField):
+    """The field of scalars."""
+
+    __slots__ = ()
+    modulus = Modulus(R)
+    numba_type = Words("Fr", modulus.size)
+    non_residue = 7
+
+    def __index__(self) -> int:
+        """A scalar goes wherever an integer does."""
+        return self.value
+
+
+def to_limbs(values: Iterable[int], size: int) -> NDArray[np.uint32]:
+    """Integers of `size` bytes as rows of 32-bit limbs, low limb first."""
+    data = bytearray().join(value.to_bytes(size, "little") for value in values)
+    return np.frombuffer(data, np.uint32).reshape(-1, size // 4)
+
+
+def from_limbs(limbs: NDArray[Any], size: int) -> list[int]:
+    data = limbs.tobytes()
+    return [int.from_bytes(data[k : k + size], "little") for k in range(0, len(data), size)]

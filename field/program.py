@@ -1,0 +1,126 @@
+"""Straight-line programs over machine words, and their exact meaning on Python integers.
+
+A limb algorithm is a Python function that calls the word operations of a `Program`. Running it
+once records them. The operations are PTX's, carry flag included, so `Program.run` executes the
+very instructions that a GPU does.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+
+@dataclass(frozen=True)
+class Register:
+    """A word that is known only at run time. Each is written once."""
+
+    number: int
+
+
+Word = Register | int
+Limbs = Sequence[Word]
+Operation = Literal["add", "sub", "low", "high", "and", "or", "xor", "shl", "shr", "select"]
+Carry = Literal["keep", "drop", "none"]
+"""What becomes of a carry out: the flag keeps it, it is dropped, or there is provably none."""
+
+
+class Instruction(NamedTuple):
+    operation: Operation
+    result: Register
+    operands: tuple[Word, ...]
+    carry_in: bool = False
+    carry_out: Carry = "drop"
+
+
+class Program:
+    """`algorithm(program, *operands)` recorded for operands of `size` bytes in `bits`-bit words."""
+
+    def __init__(self, algorithm: Callable[..., Limbs], arity: int, size: int, bits: int) -> None:
+        self.bits, self.mask, self.limbs = bits, 2**bits - 1, size * 8 // bits
+        self.inputs = [Register(k) for k in range(arity * self.limbs)]
+        self.instructions: list[Instruction] = []
+        operands = [self.inputs[k * self.limbs : (k + 1) * self.limbs] for k in range(arity)]
+        self.outputs = list(algorithm(self, *operands))
+
+    def split(self, value: int) -> list[int]:
+        """A constant as limbs, low word first."""
+        return [value >> self.bits * k & self.mask for k in range(self.limbs)]
+
+    def add(self, a: Word, b: Word, carry_in: bool = False, carry_out: Carry = "keep") -> Word:
+        return self._record("add", (a, b), carry_in, carry_out)
+
+    def sub(self, a: Word, b: Word, carry_in: bool = False, carry_out: Carry = "keep") -> Word:
+        """a - b. The flag is a borrow."""
+        return self._record("sub", (a, b), carry_in, carry_out)
+
+    def low(
+        self, a: Word, b: Word, c: Word = 0, carry_in: bool = False, carry_out: Carry = "keep"
+    ) -> Word:
+        """The low word of a * b, plus c."""
+        return self._record("low", (a, b, c), carry_in, carry_out)
+
+    def high(
+        self, a: Word, b: Word, c: Word = 0, carry_in: bool = False, carry_out: Carry = "keep"
+    ) -> Word:
+        """The high word of a * b, plus c."""
+        return self._record("high", (a, b, c), carry_in, carry_out)
+
+    def logic(self, operation: Literal["and", "or", "xor", "shl", "shr"], a: Word, b: Word) -> Word:
+        return self._record(operation, (a, b))
+
+    def select(self, condition: Word, if_nonzero: Word, if_zero: Word) -> Word:
+        return self._record("select", (condition, if_nonzero, if_zero))
+
+    def run(self, *values: int) -> int:
+        """Execute on integers. Raises OverflowError if a carry that "cannot happen" does."""
+        words = [word for value in values for word in self.split(value)]
+        flag = 0
+
+        def read(word: Word) -> int:
+            return words[word.number] if isinstance(word, Register) else word
+
+        for position, (operation, _, operands, carry_in, carry_out) in enumerate(self.instructions):
+            exact = self._evaluate(operation, *map(read, operands))
+            if carry_in:
+                exact += -flag if operation == "sub" else flag
+            overflow = exact != exact & self.mask
+            if carry_out == "keep":
+                flag = int(overflow)
+            elif carry_out == "none" and overflow:
+                raise OverflowError(f"instruction {position} ({operation}) lost a carry")
+            words.append(exact & self.mask)
+        return sum(read(word) << self.bits * k for k, word in enumerate(self.outputs))
+
+    def _evaluate(self, operation: Operation, a: int, b: int, c: int = 0) -> int:
+        match operation:
+            case "add":
+                return a + b
+            case "sub":
+                return a - b
+            case "low":
+                return (a * b & self.mask) + c
+            case "high":
+                return (a * b >> self.bits) + c
+            case "and":
+                return a & b
+            case "or":
+                return a | b
+            case "xor":
+                return a ^ b
+            case "shl":
+                return a << b
+            case "shr":
+                return a >> b
+            case "select":
+                return b if a else c
+
+    def _record(
+        self,
+        operation: Operation,
+        operands: tuple[Word, ...],
+        carry_in: bool = False,
+        carry_out: Carry = "drop",
+    ) -> Word:
+        result = Register(len(self.inputs) + len(self.instructions))
+        self.instructions.append(Instruction(operation, result, operands, carry_in, carry_out))
+        return result
