@@ -1,0 +1,9 @@
+"""BLS12-381's groups G1 and G2."""
+
+from ..runtime.cache import guard_package
+from .group import G1, G2, Group
+from .points import Point, Points
+
+__all__ = ["G1", "G2", "Group", "Point", "Points"]
+
+guard_package(__name__)

@@ -1,0 +1,73 @@
+"""Whether points are what they claim to be: in range, on the curve, in the subgroup."""
+
+import numpy as np
+
+from ..field.parameters import Z
+from ..field.quadratic import F
+from ..runtime.device import Buffer, Stream
+from ..runtime.kernel import device_function, kernel
+from ..runtime.memory import U8, Array
+from .curve import Curve
+from .formulas import Affine, add, lift, multiply
+
+BAD_FLAGS, OUT_OF_RANGE, OFF_CURVE, OUTSIDE_SUBGROUP = 1, 2, 3, 4
+_CAUSES = {
+    BAD_FLAGS: "has flag bits that do not fit its encoding (is `compressed` right?)",
+    OUT_OF_RANGE: "has a coordinate of p or more",
+    OFF_CURVE: "is not on the curve",
+    OUTSIDE_SUBGROUP: "is outside the subgroup of order r",
+}
+_Z_BITS = -Z - 2**64  # the 64 bits of |z|, as a kernel's signed integer
+
+
+class InvalidPointError(ValueError):
+    def __init__(self, curve: Curve, index: int, fault: int) -> None:
+        super().__init__(curve, index, fault)
+        self.index, self.cause = index, _CAUSES[fault]
+
+    def __str__(self) -> str:
+        return f"{self.args[0].name} point {self.index} {self.cause}"
+
+
+@device_function
+def in_subgroup(point: Affine[F], twist: Affine[F], z_power: int) -> bool:
+    multiple = lift(point)
+    for _ in range(z_power):
+        multiple = multiply(multiple, _Z_BITS, 64)
+    image = Affine(point.x.conjugate() * twist.x, point.y.conjugate() * twist.y)
+    return add(multiple, lift(image)).zz.is_zero()
+
+
+@kernel(grain=500)
+def check_curve(i: int, points: Array[Affine[F]], b: Array[F], faults: Array[U8]) -> None:
+    x, y = points[i]
+    if not (x.limbs_in_range() and y.limbs_in_range()):
+        faults[i] = OUT_OF_RANGE
+    elif not (x.is_zero() and y.is_zero()) and y.square() != x.square() * x + b[0]:
+        faults[i] = OFF_CURVE
+
+
+@kernel(grain=2)
+def check_subgroup(
+    i: int, points: Array[Affine[F]], twist: Array[Affine[F]], z_power: int, faults: Array[U8]
+) -> None:
+    if not faults[i] and not in_subgroup(points[i], twist[0], z_power):
+        faults[i] = OUTSIDE_SUBGROUP
+
+
+def check(
+    stream: Stream, curve: Curve, points: Buffer, subgroup: bool, faults: Buffer | None = None
+) -> None:
+    """Raise InvalidPointError for the first bad point. `faults` are those already found."""
+    count = len(points)
+    faults = stream.zeros(count, np.uint8) if faults is None else faults
+    check_curve[curve.field](
+        stream, count, points, stream.fetch(curve.field.pack([curve.b])), faults
+    )
+    if subgroup:
+        twist = stream.fetch(curve.pack([curve.twist]))
+        check_subgroup[curve.field](stream, count, points, twist, curve.z_power, faults)
+    found = stream.download(faults)
+    if found.any():
+        index = int((found != 0).argmax())
+        raise InvalidPointError(curve, index, int(found[index]))

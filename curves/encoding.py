@@ -1,0 +1,106 @@
+"""The Zcash encoding of points, in bulk.
+
+A coordinate is big-endian and plain, c1 before c0: its limbs with all the bytes reversed. The top
+three bits of a point are flags.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..field.quadratic import F
+from ..runtime.device import Buffer, Stream
+from ..runtime.kernel import device_function, kernel
+from ..runtime.memory import U8, Array
+from .checks import BAD_FLAGS, OFF_CURVE, OUT_OF_RANGE, check
+from .curve import Curve
+from .formulas import Affine
+
+COMPRESSED, INFINITY, NEGATIVE = 0x80, 0x40, 0x20
+_FLAGS = COMPRESSED | INFINITY | NEGATIVE
+
+
+def point_size(curve: Curve, compressed: bool) -> int:
+    return 4 * curve.words * (1 if compressed else 2)
+
+
+@device_function
+def _read_point(x: F, y: F, flags: int, compressed: int, b: F) -> tuple[Affine[F], int]:
+    """The point with these plain coordinates, and its fault or 0. Compressed, y is unused."""
+    nothing = Affine(x.zero(), x.zero())
+    if flags & COMPRESSED != compressed * COMPRESSED:
+        return nothing, BAD_FLAGS
+    if not (x.limbs_in_range() and y.limbs_in_range()):
+        return nothing, OUT_OF_RANGE
+    if flags & NEGATIVE and (flags & INFINITY or not compressed):
+        return nothing, BAD_FLAGS
+    if flags & INFINITY:
+        return nothing, 0 if x.is_zero() and y.is_zero() else BAD_FLAGS
+    x, y = x.to_montgomery(), y.to_montgomery()
+    if compressed:
+        y, _ = (x.square() * x + b).sqrt()  # if there is none, the curve check finds out
+        if y.is_negative() != (flags & NEGATIVE != 0):
+            y = -y
+    return Affine(x.canonical(), y.canonical()), OFF_CURVE if y.is_zero() else 0
+
+
+@kernel(grain=16)
+def decode_points(
+    i: int,
+    data: Array[U8],
+    coordinates: Array[F],
+    size: int,
+    compressed: int,
+    b: Array[F],
+    points: Array[Affine[F]],
+    faults: Array[U8],
+) -> None:
+    """`data` and `coordinates` are the same memory, whose flags this clears."""
+    flags = data[i * size] & _FLAGS
+    data[i * size] -= flags
+    x = coordinates[i if compressed else 2 * i].bytes_reversed()
+    y = x.zero() if compressed else coordinates[2 * i + 1].bytes_reversed()
+    points[i], faults[i] = _read_point(x, y, flags, compressed, b[0])
+
+
+@kernel(grain=500)
+def encode_points(
+    i: int,
+    points: Array[Affine[F]],
+    data: Array[U8],
+    coordinates: Array[F],
+    size: int,
+    compressed: int,
+) -> None:
+    x, y = points[i]
+    flags = INFINITY if y.is_zero() else 0
+    if compressed:
+        coordinates[i] = x.from_montgomery().bytes_reversed()
+        flags |= COMPRESSED | (NEGATIVE if y.is_negative() else 0)
+    else:
+        coordinates[2 * i] = x.from_montgomery().bytes_reversed()
+        coordinates[2 * i + 1] = y.from_montgomery().bytes_reversed()
+    data[i * size] |= flags
+
+
+def decode(
+    stream: Stream, curve: Curve, data: NDArray[np.uint8], compressed: bool, subgroup: bool
+) -> Buffer:
+    size = point_size(curve, compressed)
+    count, left_over = divmod(len(data), size)
+    if left_over:
+        form = "compressed" if compressed else "uncompressed"
+        raise ValueError(
+            f"{len(data)} bytes do not divide into {form} {curve.name} points of {size} bytes"
+        )
+    scratch, b = stream.copy(data), stream.fetch(curve.field.pack([curve.b]))
+    points, faults = stream.empty((count, 2 * curve.words)), stream.empty(count, np.uint8)
+    decode_points[curve.field](stream, count, scratch, scratch, size, compressed, b, points, faults)
+    check(stream, curve, points, subgroup, faults)
+    return points
+
+
+def encode(stream: Stream, curve: Curve, points: Buffer, compressed: bool) -> bytes:
+    count, size = len(points), point_size(curve, compressed)
+    data = stream.empty(count * size, np.uint8)
+    encode_points[curve.field](stream, count, points, data, data, size, compressed)
+    return stream.download(data).tobytes()

@@ -1,0 +1,87 @@
+"""G1 and G2: the ways to come by points. Everything from outside is checked on the way in."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime import Device, get_device
+from . import checks, encoding, multiples, py_ecc_points
+from .curve import G1_CURVE, G2_CURVE, Curve
+from .formulas import Affine
+from .points import Point, Points
+
+
+class Group:
+    """The subgroup of order r of a curve. A method with a `device` leaves the points there.
+
+    A bad point raises ValueError with its position and the cause. `check_subgroup=False` is for
+    trusted points: an MSM reduces scalars modulo r, so it means nothing outside the subgroup.
+    """
+
+    def __init__(self, curve: Curve) -> None:
+        self.curve, self.name = curve, curve.name
+        self.generator = Point(curve, curve.generator)
+        self.infinity = Point(curve, Affine(curve.field.zero(), curve.field.zero()))
+
+    def from_bytes(
+        self,
+        data: bytes | bytearray | memoryview,
+        compressed: bool = True,
+        *,
+        check_subgroup: bool = True,
+        device: str | Device = "cpu",
+    ) -> Points:
+        """Decode points in the Zcash encoding, one after another."""
+        with get_device(device).stream() as stream:
+            raw = np.frombuffer(data, np.uint8)
+            buffer = encoding.decode(stream, self.curve, raw, compressed, check_subgroup)
+        return Points(self.curve, buffer)
+
+    def from_py_ecc(
+        self, points: Iterable[Any], *, check_subgroup: bool = True, device: str | Device = "cpu"
+    ) -> Points:
+        """From a list of points of `py_ecc.optimized_bls12_381` or `py_ecc.bls12_381`."""
+        converted = [py_ecc_points.from_py_ecc(self.curve, p, k) for k, p in enumerate(points)]
+        return checked_points(self.curve, converted, check_subgroup, get_device(device))
+
+    def from_points(self, points: Iterable[Point]) -> Points:
+        """An array of single points, on the CPU."""
+        points = list(points)
+        for index, point in enumerate(points):
+            if not isinstance(point, Point) or point.curve != self.curve:
+                raise ValueError(f"item {index} is not a {self.name} point")
+        return Points.of(self.curve, points)
+
+    def random_bases(
+        self, count: int, seed: int = 0, *, device: str | Device = "cpu"
+    ) -> tuple[Points, NDArray[np.uint64]]:
+        """Distinct points and their logarithms, so that one multiplication can check an MSM."""
+        if count < 0:
+            raise ValueError(f"cannot make {count} points")
+        logarithms = multiples.distinct_logarithms(count, seed)
+        with get_device(device).stream() as stream:
+            scalars = logarithms.reshape(count, 1)
+            buffer = multiples.generator_multiples(stream, self.curve, scalars)
+        return Points(self.curve, buffer), logarithms
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def checked_points(
+    curve: Curve, points: list[Affine[Any] | None], subgroup: bool, device: Device
+) -> Points:
+    """None is infinity, so a point that merely looks like our (0, 0) is refused."""
+    for index, point in enumerate(points):
+        if point and point.y.is_zero():
+            raise checks.InvalidPointError(curve, index, checks.OFF_CURVE)
+    infinity = Affine(curve.field.zero(), curve.field.zero())
+    with device.stream() as stream:
+        buffer = stream.fetch(curve.pack([point or infinity for point in points]))
+        checks.check(stream, curve, buffer, subgroup)
+    return Points(curve, buffer)
+
+
+G1, G2 = Group(G1_CURVE), Group(G2_CURVE)

@@ -1,0 +1,112 @@
+"""Points as users hold them: one in Python, or an array on a device."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, SupportsIndex, overload
+
+from ..runtime import Buffer, Device, get_device
+from . import encoding, formulas, py_ecc_points
+from .curve import Curve
+from .formulas import Affine, Xyzz
+
+
+@dataclass(frozen=True, repr=False)
+class Point:
+    """One point, with `+`, `-`, `*` by an integer and `==`, computed in plain Python."""
+
+    curve: Curve
+    affine: Affine[Any]
+
+    @classmethod
+    def from_xyzz(cls, curve: Curve, point: Xyzz[Any]) -> "Point":
+        return cls(curve, formulas.to_affine(point, point.zzz.inverse()))
+
+    @property
+    def is_infinity(self) -> bool:
+        return self.affine.y.is_zero()
+
+    def __add__(self, other: "Point") -> "Point":
+        if not isinstance(other, Point) or other.curve != self.curve:
+            return NotImplemented
+        total = formulas.add_affine(formulas.lift(self.affine), other.affine)
+        return Point.from_xyzz(self.curve, total)
+
+    def __neg__(self) -> "Point":
+        return Point(self.curve, formulas.negate(self.affine))
+
+    def __sub__(self, other: "Point") -> "Point":
+        return self + -other
+
+    def __mul__(self, scalar: SupportsIndex) -> "Point":
+        scalar = operator.index(scalar)
+        base = formulas.lift((-self if scalar < 0 else self).affine)
+        return Point.from_xyzz(
+            self.curve, formulas.multiply(base, abs(scalar), scalar.bit_length())
+        )
+
+    __rmul__ = __mul__
+
+    def to_bytes(self, compressed: bool = True) -> bytes:
+        """The Zcash encoding."""
+        return Points.of(self.curve, [self]).to_bytes(compressed)
+
+    def to_py_ecc(self) -> tuple[Any, Any, Any]:
+        """As `py_ecc.optimized_bls12_381` holds it: projective, so compare with its `eq`."""
+        return py_ecc_points.to_py_ecc(self.curve, self.affine)
+
+    def __repr__(self) -> str:
+        x = getattr(self.affine.x, "c0", self.affine.x)
+        where = "at infinity" if self.is_infinity else f"x = {x.value:096x}"[:20] + "..."
+        return f"<{self.curve.name} point {where}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Points:
+    """An array of affine points on a device. Each row is x, y in canonical Montgomery limbs."""
+
+    curve: Curve
+    buffer: Buffer
+
+    @classmethod
+    def of(cls, curve: Curve, points: list[Point]) -> "Points":
+        return cls(curve, get_device("cpu").upload(curve.pack([p.affine for p in points])))
+
+    @property
+    def device(self) -> Device:
+        return self.buffer.device
+
+    def to(self, device: str | Device) -> "Points":
+        """The same points on `device`. Calls on that device then need no upload."""
+        with get_device(device).stream() as stream:
+            return Points(self.curve, stream.fetch(self.buffer))
+
+    def to_bytes(self, compressed: bool = True) -> bytes:
+        """The Zcash encodings, one after another."""
+        with self.device.stream() as stream:
+            return encoding.encode(stream, self.curve, self.buffer, compressed)
+
+    def to_py_ecc(self) -> list[tuple[Any, Any, Any]]:
+        return [point.to_py_ecc() for point in self]
+
+    def __len__(self) -> int:
+        return len(self.buffer)
+
+    def __iter__(self) -> Iterator[Point]:
+        return (Point(self.curve, affine) for affine in self.curve.unpack(self.buffer.numpy()))
+
+    @overload
+    def __getitem__(self, index: int) -> Point: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Points": ...
+    def __getitem__(self, index: int | slice) -> "Point | Points":
+        if isinstance(index, slice):
+            return Points(self.curve, self.buffer[index])
+        index = operator.index(index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"there is no point {index} among {len(self)}")
+        index %= len(self)
+        return next(iter(self[index : index + 1]))
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} {self.curve.name} points on {self.device.name}>"
