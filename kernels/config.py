@@ -1,0 +1,65 @@
+"""The settings of an MSM."""
+
+import numbers
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ..runtime.kernel import Kernel
+from .windows import WIDEST
+
+_LIMITS = {
+    "window": (1, WIDEST),
+    "rounds": (1, 8),
+    "block": (32, 256),
+    "max_registers": (32, 255),
+    "chunk": (1, 2**31),
+    "memory_limit": (1, 2**63),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MsmConfig:
+    """What a researcher sweeps. None leaves the choice to the size and the device.
+
+    window: the most bits in a digit.
+    accumulation: "xyzz", or "affine" for `rounds` of batch-affine halving before that.
+    tables: use a shifted copy of the points for each window. They are built at the first call and
+        kept on the device until the `Points` die, or another window or device replaces them.
+    block, max_registers: threads in a CUDA block of the accumulation, and its register cap.
+    chunk: the most points to work on at once.
+    memory_limit: the most bytes to take on the device (default: 3/4 of what is free on a GPU,
+        and 4 GiB on the CPU).
+    """
+
+    window: int | None = None
+    accumulation: Literal["xyzz", "affine"] | None = None
+    rounds: int | None = None
+    tables: bool = False
+    block: int | None = None
+    max_registers: int | None = None
+    chunk: int | None = None
+    memory_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _LIMITS.items():
+            value = getattr(self, name)
+            if value is None:
+                continue
+            is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+            if not (is_integer and least <= int(value) <= most):
+                raise ValueError(f"{name} must be an integer from {least} to {most}, not {value!r}")
+            object.__setattr__(self, name, int(value))
+        if self.block and self.block % 32:
+            raise ValueError(f"block must be a whole number of warps of 32, not {self.block}")
+        if self.accumulation not in (None, "xyzz", "affine"):
+            raise ValueError(f"accumulation must be 'xyzz' or 'affine', not {self.accumulation!r}")
+        if self.rounds and self.accumulation == "xyzz":
+            raise ValueError("rounds belong to accumulation='affine'")
+        if self.tables not in (False, True):
+            raise ValueError(f"tables must be True or False, not {self.tables!r}")
+
+    def tune(self, kernel: Kernel) -> Kernel:
+        if not (self.block or self.max_registers):
+            return kernel
+        registers = self.max_registers or kernel.max_registers
+        return replace(kernel, block=self.block or kernel.block, max_registers=registers)
