@@ -1,0 +1,38 @@
+"""Groth16 on BLS12-381, with the start/finalize split of Filecoin's supraseal-c2."""
+
+from .bellman import save_key, save_verifying_key
+from .circom import load_circuit, load_witness
+from .circuit import Circuit, Densities, Evaluations, UnsatisfiedError
+from .keygen import setup
+from .keys import Proof, ProvingKey, VerifyingKey
+from .loading import load_key, load_proof, load_verifying_key, save_proof
+from .pending import PendingProof
+from .placement import Placement
+from .prover import Prover
+from .snarkjs_json import load_public, save_public
+from .verifier import verify
+
+__all__ = [
+    "Circuit",
+    "Densities",
+    "Evaluations",
+    "PendingProof",
+    "Placement",
+    "Proof",
+    "Prover",
+    "ProvingKey",
+    "UnsatisfiedError",
+    "VerifyingKey",
+    "load_circuit",
+    "load_key",
+    "load_proof",
+    "load_public",
+    "load_verifying_key",
+    "load_witness",
+    "save_key",
+    "save_proof",
+    "save_public",
+    "save_verifying_key",
+    "setup",
+    "verify",
+]

@@ -1,0 +1,190 @@
+"""A rank-1 constraint system, compiled once to sparse matrices."""
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..field import R
+from ..field.prime import from_limbs, to_limbs
+from ..kernels.inputs import Scalars, as_scalars
+from ..kernels.sparse import SparseMatrix, stored_form
+from ..kernels.split import label
+from ..kernels.vectors import padded, plain_residuals
+from ..runtime import Device, get_device
+
+Combination = Mapping[int, int]
+"""A coefficient for each wire that takes part."""
+
+
+class UnsatisfiedError(ValueError):
+    """The witness breaks the constraint numbered `constraint`, counting from 0."""
+
+    def __init__(self, constraint: int) -> None:
+        super().__init__(constraint)
+        self.constraint = constraint
+
+    def __str__(self) -> str:
+        return f"the witness breaks constraint {self.constraint} (counting from 0)"
+
+
+class Entries(NamedTuple):
+    """The terms of one matrix, in any order. Coefficients are plain limbs under r."""
+
+    rows: NDArray[Any]
+    wires: NDArray[Any]
+    coefficients: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Densities:
+    """For each wire, whether it takes part in A, and in B. bellman's keys leave the others out.
+
+    supraseal's three maps are a[inputs:], b[:inputs] and b[inputs:]. Every input is in A.
+    """
+
+    a: NDArray[np.bool_]
+    b: NDArray[np.bool_]
+
+    def __post_init__(self) -> None:
+        for name in ("a", "b"):
+            object.__setattr__(self, name, np.array(getattr(self, name), bool))
+        if self.a.ndim != 1 or self.a.shape != self.b.shape:
+            raise ValueError("densities are two lists of flags, each with one for every wire")
+
+    def __repr__(self) -> str:
+        return f"<densities of {len(self.a):,} wires: A {self.a.mean():.1%}, B {self.b.mean():.1%}>"
+
+
+class Evaluations(NamedTuple):
+    """A witness with the matrices already applied, as supraseal takes it.
+
+    a, b and c are Montgomery limbs: a row for each constraint, then one for each input.
+    """
+
+    witness: Scalars
+    a: Scalars
+    b: Scalars
+    c: Scalars
+    densities: Densities
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Circuit:
+    """Each constraint says (A w)(B w) = C w. Wire 0 is the constant one, then come `public` inputs.
+
+    After the constraints the matrices have a row for each input, the constant included, with that
+    input in A and nothing else. Both bellman and snarkjs add those, to bind the inputs.
+    """
+
+    wires: int
+    public: int
+    matrices: tuple[SparseMatrix, SparseMatrix, SparseMatrix]
+
+    @classmethod
+    def from_constraints(
+        cls,
+        wires: int,
+        public: int,
+        constraints: Iterable[tuple[Combination, Combination, Combination]],
+    ) -> Self:
+        """From (A, B, C) triples of {wire: coefficient}."""
+        rows = [(a, b, c) for a, b, c in constraints]
+
+        def entries(side: int) -> Entries:
+            terms = [(k, *term) for k, row in enumerate(rows) for term in row[side].items()]
+            places = np.array(
+                [(k, operator.index(wire)) for k, wire, _ in terms], np.int64
+            ).reshape(-1, 2)
+            return Entries(
+                places[:, 0], places[:, 1], to_limbs((operator.index(x) % R for *_, x in terms), 32)
+            )
+
+        return cls.from_entries(wires, public, len(rows), [entries(side) for side in range(3)])
+
+    @classmethod
+    def from_entries(cls, wires: int, public: int, constraints: int, sides: list[Entries]) -> Self:
+        if not 0 <= public < wires:
+            raise ValueError(
+                f"{wires} wires cannot hold the constant one and {public} public inputs"
+            )
+        for rows, columns, _ in sides:
+            if len(bad := np.flatnonzero((columns < 0) | (columns >= wires))):
+                raise ValueError(
+                    f"constraint {rows[bad[0]]} names wire {columns[bad[0]]}, but there are {wires}"
+                )
+        inputs = np.arange(public + 1)
+        binding = Entries(constraints + inputs, inputs, to_limbs([1], 32).repeat(public + 1, 0))
+        sides = [Entries(*map(np.concatenate, zip(sides[0], binding, strict=True))), *sides[1:]]
+        a, b, c = (
+            SparseMatrix.from_entries(
+                get_device("cpu"), constraints + public + 1, rows, columns, stored_form(values)
+            )
+            for rows, columns, values in map(_merged, sides)
+        )
+        return cls(wires, public, (a, b, c))
+
+    @property
+    def constraints(self) -> int:
+        return self.matrices[0].height - self.public - 1
+
+    @property
+    def domain(self) -> int:
+        """The least power of two that holds every row."""
+        return 1 << (self.matrices[0].height - 1).bit_length()
+
+    @functools.cached_property
+    def densities(self) -> Densities:
+        flags = np.zeros((2, self.wires), bool)
+        for present, matrix in zip(flags, self.matrices, strict=False):
+            present[matrix.columns.numpy()] = True
+        return Densities(*flags)
+
+    def evaluate(self, witness: Scalars, device: str | Device = "auto") -> Evaluations:
+        """Apply the matrices on `device`, into host memory that it can upload at full speed."""
+        limbs, device = as_scalars(witness), get_device(device)
+        require_fit(len(limbs), self.wires)
+        with device.stream() as stream:
+            values, results = padded(stream, stream.fetch(limbs), self.wires), []
+            for matrix in self.matrices:
+                results.append(device.pinned((matrix.height, 8), np.uint32))
+                stream.download(matrix.times(stream, values), results[-1])
+        return Evaluations(limbs, results[0], results[1], results[2], self.densities)
+
+    def check(self, witness: Scalars, device: str | Device = "auto") -> None:
+        """Raise UnsatisfiedError for the first constraint that the witness breaks."""
+        limbs = as_scalars(witness)
+        require_fit(len(limbs), self.wires)
+        with get_device(device).stream() as stream:
+            values = padded(stream, stream.fetch(limbs), self.wires)
+            a, b, c = (matrix.times(stream, values) for matrix in self.matrices)
+            plain_residuals(stream, len(a), a, b, c, a)
+            broken = stream.download(label(stream, a)) != 0
+        if broken.any():
+            raise UnsatisfiedError(int(broken.argmax()))
+
+    def __repr__(self) -> str:
+        wires = f"{self.wires:,} wires, {self.public:,} public"
+        return f"<circuit: {self.constraints:,} constraints, {wires}>"
+
+
+def require_fit(values: int, wires: int) -> None:
+    if values != wires:
+        raise ValueError(f"the witness has {values:,} values but the circuit has {wires:,} wires")
+
+
+def _merged(entries: Entries) -> Entries:
+    """With repeated terms added up and zeros dropped, so that occurring in a matrix means having
+    a polynomial other than zero. Setup leaves points out by the one, and a prover by the other."""
+    order = np.lexsort((entries.wires, entries.rows))
+    rows, wires, coefficients = (part[order] for part in entries)
+    for k in np.flatnonzero((rows[1:] == rows[:-1]) & (wires[1:] == wires[:-1])):
+        coefficients[k : k + 2] = to_limbs(
+            [0, sum(from_limbs(coefficients[k : k + 2], 32)) % R], 32
+        )
+    kept = coefficients.any(axis=1)
+    return Entries(rows[kept], wires[kept], coefficients[kept])

@@ -1,0 +1,83 @@
+"""Making a Groth16 key in bellman's convention. For research only: this is no ceremony.
+
+Whoever knows the five secrets can forge proofs, and here one process knows them all.
+"""
+
+import random
+import warnings
+
+import numpy as np
+
+from ..curves import G1, G2, Group, Point, Points
+from ..curves.multiples import generator_multiples
+from ..field import Fr, R
+from ..kernels.indexing import gather
+from ..kernels.reduction import Terms, combine
+from ..kernels.split import label
+from ..kernels.transforms import Coset, powers, root_of_unity
+from ..kernels.vectors import weighted_sum
+from ..runtime import Buffer, Device, get_device
+from .circuit import Circuit
+from .keys import BELLMAN_GENERATOR, ProvingKey, VerifyingKey
+
+_PLAIN = Fr(1).from_montgomery()  # a weight with this factor leaves plain limbs
+
+
+def setup(
+    circuit: Circuit, device: str | Device = "auto", *, seed: int | None = None
+) -> ProvingKey:
+    """A key for the circuit, FOR RESEARCH ONLY. It stays on the device if it fits there.
+
+    The secrets come from the operating system, or from `seed` for a key that can be made again.
+    """
+    device, size, inputs = get_device(device), circuit.domain, circuit.public + 1
+    source = random.SystemRandom() if seed is None else random.Random(seed)
+    tau, alpha, beta, gamma, delta = (Fr(source.randrange(1, R)) for _ in range(5))
+    in_a, in_b = (
+        np.flatnonzero(f).astype(np.uint32) for f in (circuit.densities.a, circuit.densities.b)
+    )
+    key_bytes = 96 * (size + circuit.wires + len(in_a) + 3 * len(in_b))
+    home = (
+        device
+        if device.room_for(key_bytes + 64 * size) >= key_bytes + 64 * size
+        else get_device("cpu")
+    )
+
+    domain = Coset(device, size, root_of_unity(size, BELLMAN_GENERATOR), Fr(1))
+    with device.stream() as stream:
+
+        def times(group: Group, scalars: Buffer) -> Points:
+            return Points(group.curve, generator_multiples(stream, group.curve, scalars, home))
+
+        # The Lagrange polynomials at tau are the inverse transform of its powers.
+        taus = powers(stream, tau, size, bit_reversed=False, scale=int(_PLAIN))
+        lagrange = domain.interpolate(stream, taus)
+        stream.synchronize()  # the twiddles are another stream's to free
+        del taus, domain
+        u, v, w = (
+            matrix.transposed_times(stream, lagrange, circuit.wires) for matrix in circuit.matrices
+        )
+        del lagrange
+        weighted_sum(stream, weighted_sum(stream, w, Fr(1), u, beta), Fr(1), v, alpha)
+        if (unused := np.flatnonzero(stream.download(label(stream, w[inputs:])) == 0)).size:
+            message = f"wire {inputs + unused[0]} is in no constraint: bellman will refuse this key"
+            warnings.warn(message, stacklevel=2)
+        ic = times(G1, weighted_sum(stream, w[:inputs], _PLAIN / gamma))
+        queries = {"L": times(G1, weighted_sum(stream, w[inputs:], _PLAIN / delta))}
+        del w
+        u = weighted_sum(stream, gather(stream, u, stream.fetch(in_a)), _PLAIN)
+        v = weighted_sum(stream, gather(stream, v, stream.fetch(in_b)), _PLAIN)
+        queries |= {"A": times(G1, u), "B1": times(G1, v), "B2": times(G2, v)}
+        del u, v
+        scale = _PLAIN * (tau**size - Fr(1)) / delta
+        h = times(G1, powers(stream, tau, size, bit_reversed=False, scale=int(scale))[:-1])
+
+    alpha_g1, beta_g1, delta_g1 = (_multiple(G1, secret) for secret in (alpha, beta, delta))
+    beta_g2, gamma_g2, delta_g2 = (_multiple(G2, secret) for secret in (beta, gamma, delta))
+    verifying_key = VerifyingKey(alpha_g1, beta_g2, gamma_g2, delta_g2, ic.to("cpu"))
+    return ProvingKey(verifying_key, circuit.wires, size, beta_g1, delta_g1, queries, h, None)
+
+
+def _multiple(group: Group, secret: Fr) -> Point:
+    """In compiled code: a point's own operator takes a tenth of a second."""
+    return combine(Terms.of(group.generator, int(secret)))

@@ -1,0 +1,47 @@
+"""Keys and proofs of either family, told apart by their contents."""
+
+from pathlib import Path
+
+from ..runtime import Device, get_device
+from ..timeline.atomic import write_atomically
+from . import bellman, circom, snarkjs_json
+from .files import FilePath, is_text, map_file, naming
+from .keys import Proof, ProvingKey, VerifyingKey
+
+
+def load_key(
+    path: FilePath, *, check_subgroup: bool = True, device: str | Device = "auto"
+) -> ProvingKey:
+    """A snarkjs .zkey or a bellman .params, in host memory. `device` checks its points.
+
+    `check_subgroup=False` is for a key that you trust, and saves most of the time.
+    """
+    with naming(path):
+        data = map_file(path)
+        if circom.has_magic(data) or is_text(data):
+            return circom.read_key(data, check_subgroup, get_device(device))
+        with naming("read as bellman's .params"):
+            return bellman.read_key(data, check_subgroup, get_device(device))
+
+
+def load_verifying_key(path: FilePath) -> VerifyingKey:
+    """snarkjs's verification_key.json, or bellman's .vk or .params."""
+    with naming(path):
+        data = map_file(path)
+        if circom.has_magic(data) or is_text(data):
+            return snarkjs_json.read_verifying_key(data.tobytes())
+        with naming("read as bellman's .vk"):
+            return bellman.read_verifying_key(data)
+
+
+def load_proof(path: FilePath) -> Proof:
+    """snarkjs's proof.json, or bellman's 192 bytes."""
+    with naming(path):
+        data = map_file(path)
+        return (snarkjs_json if is_text(data) else bellman).read_proof(data.tobytes())
+
+
+def save_proof(path: FilePath, proof: Proof) -> None:
+    """As snarkjs's JSON if the name ends in .json, and as bellman's 192 bytes otherwise."""
+    as_json = Path(path).suffix.lower() == ".json"
+    write_atomically(path, snarkjs_json.proof_text(proof) if as_json else proof.to_bytes())

@@ -1,0 +1,58 @@
+"""Where each part of a proof runs."""
+
+import operator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+_CHOICES = {
+    "classify": ("cpu", "device"),
+    "g2_tail": ("cpu", "device"),
+    "key": ("auto", "resident", "streamed"),
+    "overlap": (False, True),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """It changes the timeline, never the proof. The defaults are the preset "fast".
+
+    classify: where scalars are sorted into zeros, ones and the tail. "cpu" is one thread.
+    g2_tail: "cpu" for threads that may outlive `start`, or "device".
+    g2_threads: how many such threads (default: one a core).
+    split_threshold: an MSM is split if at most this share of its scalars are neither 0 nor 1.
+    key: "resident" on the device, "streamed" from pinned memory for every proof, or "auto".
+    overlap: run the MSMs over the witness on a second stream, if memory allows.
+    """
+
+    classify: Literal["cpu", "device"] = "device"
+    g2_tail: Literal["cpu", "device"] = "device"
+    g2_threads: int | None = None
+    split_threshold: float = 0.5
+    key: Literal["auto", "resident", "streamed"] = "auto"
+    overlap: bool = True
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+        if self.g2_threads is not None and operator.index(self.g2_threads) < 1:
+            raise ValueError(f"g2_threads must be at least 1, not {self.g2_threads}")
+        if not 0 <= self.split_threshold <= 1:
+            raise ValueError(f"split_threshold must be from 0 to 1, not {self.split_threshold}")
+
+    @classmethod
+    def preset(cls, name: str, **changes: Any) -> "Placement":
+        """ "fast" is our best, and "reference" is what supraseal-c2 does."""
+        if name not in _PRESETS:
+            raise ValueError(f"unknown placement {name!r}: use {' or '.join(_PRESETS)}")
+        return replace(_PRESETS[name], **changes)
+
+    @property
+    def uses_cpu_threads(self) -> bool:
+        return "cpu" in (self.classify, self.g2_tail)
+
+
+_PRESETS = {
+    "fast": Placement(),
+    "reference": Placement(classify="cpu", g2_tail="cpu", key="streamed", overlap=False),
+}

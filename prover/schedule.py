@@ -1,0 +1,139 @@
+"""Which stage of a proof runs where, in what order, and under which lock."""
+
+import contextlib
+import functools
+from typing import NamedTuple
+
+from ..kernels.reduction import Terms
+from ..kernels.split import Split
+from ..runtime import Buffer, CpuDevice, Device
+from ..runtime.device import Data, Stream
+from . import stages
+from .circuit import Circuit
+from .keys import ProvingKey
+from .pending import Job
+from .placement import Placement
+from .residency import Queries, Residency
+
+
+class Borrowed(NamedTuple):
+    """The caller's arrays, which nothing touches once `start` has returned.
+
+    `given` is a, b and c, or empty if they are to be computed from the witness.
+    """
+
+    witness: Data
+    given: list[Data]
+    queries: Queries
+
+
+class Schedule:
+    def __init__(
+        self, key: ProvingKey, circuit: Circuit | None, device: Device, placement: Placement
+    ) -> None:
+        self.key, self.circuit, self.device, self.placement = key, circuit, device, placement
+        self.residency = Residency(key, circuit, device, placement)
+        self._g2_threads = CpuDevice(placement.g2_threads, name="g2 threads")
+        classifies = placement.classify == "cpu"
+        self._classifier = CpuDevice(1, name="prep thread") if classifies else self._g2_threads
+
+    def start(self, jobs: list[Job], inputs: list[Borrowed]) -> None:
+        """Set the jobs' threads going, then do the device's share of them all."""
+        for job, borrowed in zip(jobs, inputs, strict=True):
+            if self.placement.uses_cpu_threads or not borrowed.given:
+                self._copy_witness(job, borrowed)
+            if self.placement.uses_cpu_threads:
+                work = functools.partial(self._cpu_stages, borrowed.queries)
+                job.spawn(work, self._classifier.name)
+        if jobs:
+            with self.device.lock.held(jobs[0].recorder, jobs[0].number):
+                for job, borrowed in zip(jobs, inputs, strict=True):
+                    self._device_stages(job, borrowed)
+                    job.start_span = job.recorder.latest()
+
+    def _copy_witness(self, job: Job, borrowed: Borrowed) -> None:
+        with job.recorder.span("copy witness", "caller", job=job.number):
+            job.witness = self.residency.borrow_witness()
+            job.recycle = self.residency.return_witness
+            stages.copy_witness(borrowed.witness, job.witness)
+
+    def _device_stages(self, job: Job, borrowed: Borrowed) -> None:
+        """H goes first. While the device is busy with it, the host prepares the other MSMs."""
+        open_stream = functools.partial(self.device.stream, job.recorder, job.number)
+        with contextlib.ExitStack() as streams:
+            first = second = streams.enter_context(open_stream())
+            witness, vectors = self._on_the_coset(job, first, borrowed)
+            if self.residency.overlaps:
+                second = streams.enter_context(open_stream(urgent=True))
+                if witness:
+                    second.wait_for(first)
+            h = stages.quotient(first, self.key, self.residency, vectors)
+            if job.witness is None:
+                self._copy_witness(job, borrowed)
+            for name, terms in self._witness_sums(job, second, borrowed.queries, witness):
+                job.sums.setdefault(name, []).append(terms.on_host(second))
+            job.sums["H"] = [h.on_host(first)]
+
+    def _on_the_coset(
+        self, job: Job, stream: Stream, borrowed: Borrowed
+    ) -> tuple[Buffer | None, list[Buffer]]:
+        """The witness on the device if it was needed there, and a, b and c on the coset."""
+        size = self.key.domain
+        if borrowed.given:
+            return None, stages.extend_given(stream, self.residency, borrowed.given, size)
+        assert job.witness is not None
+        witness, broken = stages.upload(stream, job.witness), stream.zeros(1)
+        vectors = stages.sparse_products(stream, self.residency.matrices, witness, size, broken)
+        if self.circuit and stream.download(broken)[0]:
+            vectors.clear()
+            self.circuit.check(witness, self.device)  # raises, with the constraint's number
+        stages.extend_ours(stream, self.residency, vectors)
+        return witness, vectors
+
+    def _witness_sums(
+        self, job: Job, stream: Stream, queries: Queries, witness: Buffer | None
+    ) -> list[tuple[str, Terms]]:
+        assert job.witness is not None
+        if self.placement.classify == "cpu":
+            job.wait_until_classified()
+            splits = job.splits
+        else:
+            witness, splits = witness or stages.upload(stream, job.witness), {}
+            threshold = self.placement.split_threshold
+            # These wait for the stream, so they all go before its long stages.
+            for name, query in queries.for_device.items():
+                splits[name] = stages.split(stream, name, query, witness, threshold)
+        parts = []
+        for name, query in queries.for_device.items():
+            points, scalars = query.points, splits[name]
+            if isinstance(scalars, Split):
+                ones, points = stages.sum_ones(stream, name, query, scalars)
+                parts.append((name, ones))
+                scalars = scalars.scalars
+            if name != "B2" or self.placement.g2_tail == "device":
+                parts.append((name, stages.sum_tail(stream, name, points, scalars)))
+        return parts
+
+    def _cpu_stages(self, queries: Queries, job: Job) -> None:
+        """The job's own thread: it classifies what falls to it, then does the G2 tail if asked."""
+        assert job.witness is not None
+        names = list(queries.for_cpu) if self.placement.classify == "cpu" else ["B2"]
+        with self._classifier.stream(job.recorder, job.number) as stream:
+            witness, threshold = stream.fetch(job.witness), self.placement.split_threshold
+            for name in names:
+                query = queries.for_cpu[name]
+                job.splits[name] = stages.split(stream, name, query, witness, threshold)
+                job.stop_if_abandoned()
+        job.classified_span = job.recorder.latest()
+        job.classified.set()
+        if self.placement.g2_tail == "cpu":
+            self._g2_tail(job, queries)
+
+    def _g2_tail(self, job: Job, queries: Queries) -> None:
+        query, scalars = queries.for_cpu["B2"], job.splits["B2"]
+        with self._g2_threads.stream(job.recorder, job.number) as stream:
+            points = query.points
+            if isinstance(scalars, Split):
+                points = stages.pick_tail(stream, "B2", query, scalars)
+                scalars = scalars.scalars
+            job.sums.setdefault("B2", []).append(stages.sum_tail(stream, "B2", points, scalars))
