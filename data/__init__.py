@@ -1,0 +1,1 @@
+"""Sample circuits and recorded measurements. Read them with importlib.resources."""

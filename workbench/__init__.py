@@ -1,0 +1,33 @@
+"""What a researcher does with the kernels: make workloads, time them, and keep the records."""
+
+from .benchmarks import bench_batch_add, bench_msm, bench_ntt
+from .circuits import generate_circuit, repeat_circuit
+from .costs import formula_cost
+from .demo import prove_monolithic, prove_split
+from .plots import plot_tables
+from .proving import bench_prove
+from .rates import bench_field, bench_formula
+from .records import Measurement, Record
+from .samples import precompile, recorded, sample
+from .workloads import random_scalars
+
+__all__ = [
+    "Measurement",
+    "Record",
+    "bench_batch_add",
+    "bench_field",
+    "bench_formula",
+    "bench_msm",
+    "bench_ntt",
+    "bench_prove",
+    "formula_cost",
+    "generate_circuit",
+    "plot_tables",
+    "precompile",
+    "prove_monolithic",
+    "prove_split",
+    "random_scalars",
+    "recorded",
+    "repeat_circuit",
+    "sample",
+]

@@ -1,0 +1,115 @@
+"""Tables of measurements as charts. matplotlib is imported only when one is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colours for colour-blind readers. Lines differ by their markers too.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
+_MARKERS = "os^Dv<>P"
+_BAR_ROOM = 0.8  # of the distance between two rows
+
+
+class _Look(NamedTuple):
+    colour: str
+    marker: str
+
+
+def plot_tables(
+    tables: Mapping[str, pd.DataFrame],
+    title: str,
+    unit: str,
+    *,
+    kind: Literal["lines", "log", "bars", "stacked"] = "lines",
+    level: float | None = None,
+) -> Figure:
+    """Draw tables side by side, each under its key, which should name the device.
+
+    A table's index is the x axis, and its columns are the series, all in `unit`. A name has one
+    colour throughout. Missing values are left out. "log" is lines on a logarithmic y axis.
+    A dashed line marks `level`, such as a limit or a break-even point.
+
+    Call the figure's `savefig`, or make it the last value of a notebook cell.
+    """
+    if kind not in _KINDS:
+        raise ValueError(f"unknown kind {kind!r}: use {', '.join(_KINDS)}")
+    if not tables or any(table.empty for table in tables.values()):
+        raise ValueError("there is nothing to plot: give one or more tables, none of them empty")
+    names = list(dict.fromkeys(name for table in tables.values() for name in table.columns))
+    if len(names) > len(_COLOURS):
+        raise ValueError(f"{len(names)} series cannot be told apart: use {len(_COLOURS)} at most")
+    from ..timeline.gantt import TimelineFigure
+
+    looks, handles = dict(zip(names, map(_Look, _COLOURS, _MARKERS), strict=False)), {}
+    figure = TimelineFigure(figsize=(3 + 4 * len(tables), 4.2), layout="constrained")
+    for place, (heading, table) in enumerate(tables.items(), 1):
+        axes = figure.add_subplot(1, len(tables), place, axisbelow=True)
+        _KINDS[kind](axes, table.astype(float), looks)
+        if level is not None:
+            axes.axhline(level, color="#555555", linestyle="--", linewidth=1.2)
+        axes.set(xlabel=table.index.name, ylabel=unit)
+        axes.set_title(heading, fontsize="medium")
+        axes.grid(axis="y", color="#E4E4E4")
+        axes.spines[["top", "right"]].set_visible(False)
+        drawn, labels = axes.get_legend_handles_labels()
+        handles |= dict(zip(labels, drawn, strict=True))
+    figure.suptitle(title, fontweight="bold")
+    if len(handles) > 1:
+        figure.legend(
+            handles.values(), handles, loc="outside lower center", ncols=len(handles), frameon=False
+        )
+    return figure
+
+
+def _lines(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
+    for name, column in table.items():
+        known, (colour, marker) = column.dropna(), looks[name]
+        axes.plot(known.index, known.to_numpy(), color=colour, marker=marker, label=str(name))
+    if table.index.dtype.kind in "iu":
+        axes.set_xticks(table.index)
+
+
+def _log_lines(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    _lines(axes, table, looks)
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=99))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _bars(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
+    rows, width = np.arange(len(table)), _BAR_ROOM / len(table.columns)
+    for k, (name, column) in enumerate(table.items()):
+        places = rows - _BAR_ROOM / 2 + (k + 0.5) * width
+        bars = axes.bar(places, column, width, color=looks[name].colour, label=str(name))
+        axes.bar_label(bars, fmt=_brief, fontsize="small")
+    axes.margins(y=0.08)
+    axes.set_xticks(rows, map(str, table.index))
+
+
+def _stacked(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
+    rows, totals = np.arange(len(table)), np.zeros(len(table))
+    for name, column in table.fillna(0).items():
+        axes.bar(rows, column, _BAR_ROOM, totals, color=looks[name].colour, label=str(name))
+        totals = totals + column.to_numpy()
+    for row, total in enumerate(totals):
+        axes.text(row, total, _brief(total), ha="center", va="bottom", fontsize="small")
+    axes.set_xticks(rows, map(str, table.index))
+    axes.set_ylim(0, 1.08 * totals.max() or None)
+
+
+def _brief(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+_KINDS = {"lines": _lines, "log": _log_lines, "bars": _bars, "stacked": _stacked}
