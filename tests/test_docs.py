@@ -1,0 +1,35 @@
+"""The examples run, and the manual names all that the packages export."""
+
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = sorted(path.parent.name for path in ROOT.glob("*/__init__.py"))
+
+
+def read(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    examples = re.findall(r"^```python\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE)
+    assert examples
+    monkeypatch.chdir(tmp_path)
+    for example in examples:
+        exec(compile(example, page, "exec"), {})
+
+
+@pytest.mark.parametrize("package", [name for name in PACKAGES if name != "data"])
+def test_every_public_name_is_documented(package):
+    """As code, and in its package's part of the manual: `P` and `sample` are words too."""
+    if package == "timeline":
+        text = read("docs/timeline.md")
+    else:
+        text = read("docs/api.md").split(f"\n## msmlab.{package}\n")[1].split("\n## ")[0]
+    code = " ".join(match[1] for match in re.findall(r"(```|`)(.+?)\1", text, re.DOTALL))
+    exported = importlib.import_module(f"msmlab.{package}").__all__
+    assert set(exported) - set(re.findall(r"\w+", code)) == set()
