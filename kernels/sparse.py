@@ -110,9 +110,12 @@ class SparseMatrix:
     def times(self, stream: Stream, vector: Buffer, size: int | None = None) -> Buffer:
         """The product with a vector of plain limbs, in Montgomery form, padded to `size`."""
         out = stream.empty((self.height if size is None else size, 8))
+        self.times_into(stream, vector, out)
+        return out
+
+    def times_into(self, stream: Stream, vector: Buffer, out: Buffer) -> None:
         stream.fill(out[self.height :], 0)
         self._by_rows(stream, multiply_rows, vector, out)
-        return out
 
     def transposed_times(self, stream: Stream, vector: Buffer, width: int) -> Buffer:
         """As `times`, for the transpose."""

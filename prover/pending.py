@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..kernels.split import Split
 from ..runtime import Buffer
 from ..timeline import Recorder
+from ..timeline.lanes import CALLER
 from . import stages
 from .keys import Proof, ProvingKey
 
@@ -61,7 +62,7 @@ class Job:
             del self, work  # an error's traceback keeps this frame, which must not keep the job
 
     def wait_until_classified(self) -> None:
-        with self.recorder.span("classify wait", "caller", job=self.number, wait=True) as span:
+        with self.recorder.span("classify wait", CALLER, job=self.number, wait=True) as span:
             self.classified.wait()
             span.after.append(self.classified_span)
         self.stop_if_abandoned()
@@ -78,7 +79,7 @@ class Job:
 
     def join(self) -> None:
         if self.thread:
-            with self.recorder.span("join", "caller", job=self.number, wait=True) as span:
+            with self.recorder.span("join", CALLER, job=self.number, wait=True) as span:
                 # Before Python 3.13, Ctrl-C in Thread.join makes a running thread look finished.
                 self.thread_done.wait()
                 self.thread.join()
@@ -117,7 +118,7 @@ class PendingProof:
             job.join()
             if job.blinding and not job.errors:
                 try:
-                    with job.recorder.span("epilogue", "caller", job=job.number) as span:
+                    with job.recorder.span("epilogue", CALLER, job=job.number) as span:
                         span.after.append(job.start_span)
                         self._proof = stages.epilogue(job.key, job.sums, *job.blinding)
                 except Exception as error:

@@ -3,24 +3,27 @@
 import itertools
 import operator
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..field import R
 from ..field.prime import from_limbs
+from ..kernels import MsmConfig
 from ..kernels.inputs import Scalars, as_scalars
 from ..runtime import Device, get_device
 from ..runtime.device import host_array
 from ..timeline import Recorder
+from ..timeline.recorder import NO_RECORDER
 from .circuit import Circuit, Evaluations, require_fit
 from .keys import Proof, ProvingKey
 from .pending import Job, PendingProof
 from .placement import Placement
 from .schedule import Borrowed, Schedule
+from .stages import Configs
 
 Inputs = Scalars | Evaluations
 Blinding = tuple[int, int]
 
-_job_numbers = itertools.count()  # shared, so that provers can share a recorder
+job_numbers = itertools.count()  # shared, so that provers can share a recorder
 
 
 class Prover:
@@ -28,7 +31,8 @@ class Prover:
 
     A key of bellman's kind needs its `circuit`, unless every input is `Evaluations`. With the
     circuit, a witness that breaks a constraint raises UnsatisfiedError. `placement` is a
-    `Placement` or the name of a preset.
+    `Placement` or the name of a preset. `config` is an `MsmConfig` for every sum, or a function
+    that gives one, or None, from an MSM's group, length and device.
     """
 
     def __init__(
@@ -38,16 +42,19 @@ class Prover:
         *,
         circuit: Circuit | None = None,
         placement: Placement | str | None = None,
+        config: Configs = None,
     ) -> None:
         if not isinstance(key, ProvingKey):
             raise TypeError(f"expected a key from load_key, not {type(key).__name__}")
         if not isinstance(placement, Placement):
             placement = Placement.preset(placement or "fast")
+        if not (config is None or isinstance(config, MsmConfig) or callable(config)):
+            raise TypeError(f"config is an MsmConfig or a function, not {type(config).__name__}")
         if circuit:
             key.require_circuit(circuit)
         self.key, self.circuit, self.placement = key, circuit, placement
         self.device = get_device(device)
-        self._schedule = Schedule(key, circuit, self.device, placement)
+        self._schedule = Schedule(key, circuit, self.device, placement, config)
         self._residency = self._schedule.residency
         if circuit:
             self._residency.queries(circuit.densities)
@@ -93,12 +100,21 @@ class Prover:
         recorder: Recorder | None = None,
     ) -> list[PendingProof]:
         """`start` for several proofs, in one hold of the lock. If one fails there, all do."""
-        recorder, inputs = recorder or Recorder(), list(map(self._borrow, witnesses))
+        return self._start(witnesses, blindings, recorder or NO_RECORDER, job_numbers)
+
+    def _start(
+        self,
+        witnesses: Iterable[Inputs],
+        blindings: Sequence[Blinding | None] | None,
+        recorder: Recorder,
+        numbers: Iterator[int],
+    ) -> list[PendingProof]:
+        inputs = list(map(self._borrow, witnesses))
         if blindings is not None and len(blindings) != len(inputs):
             raise ValueError(f"{len(inputs)} witnesses but {len(blindings)} blindings")
         jobs = []
         for blinding in blindings or [None] * len(inputs):
-            jobs.append(Job(next(_job_numbers), self.key, None, _pair(blinding), recorder))
+            jobs.append(Job(next(numbers), self.key, None, _pair(blinding), recorder))
         handles = list(map(PendingProof, jobs))
         try:
             self._schedule.start(jobs, inputs)

@@ -3,7 +3,6 @@
 import threading
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ..curves import Points
@@ -14,6 +13,7 @@ from ..runtime import Buffer, Device, get_device
 from ..runtime.device import Data
 from .circuit import Circuit, Densities
 from .keys import BELLMAN_GENERATOR, SNARKJS_GENERATOR, ProvingKey
+from .pinned import PinnedPool
 from .placement import Placement
 
 _WORKING_VECTORS = 5  # of the domain's size: the witness, a, b, c and one on its way
@@ -42,7 +42,7 @@ class Residency:
     ) -> None:
         self._key, self._device, self._placement = key, device, placement
         self._guard, self._latest = threading.Lock(), None
-        self._spare_witnesses: list[NDArray[Any]] = []
+        self.witnesses = PinnedPool(device, key.wires, spares=2 * device.is_cuda)
         size, vector = key.domain, 32 * max(key.domain, key.wires)
         if key.snarkjs:  # its H goes with the values at the odd powers of the next root up
             shift = root_of_unity(2 * size, SNARKJS_GENERATOR)
@@ -79,17 +79,6 @@ class Residency:
             if self._latest is None or self._latest[0] is not densities:
                 self._latest = densities, self._lay_out(self._key.wires_of(densities))
             return self._latest[1]
-
-    def borrow_witness(self) -> NDArray[Any]:
-        """Room for a copy of the witness. Pinning memory takes longer than filling it."""
-        try:
-            return self._spare_witnesses.pop()
-        except IndexError:
-            return self._device.pinned((self._key.wires, 8), np.uint32)
-
-    def return_witness(self, room: NDArray[Any]) -> None:
-        if self._device.is_cuda and len(self._spare_witnesses) < 2:
-            self._spare_witnesses.append(room)
 
     def _lay_out(self, wires: dict[str, NDArray[Any]]) -> Queries:
         queries = Queries({}, {})

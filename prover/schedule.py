@@ -8,6 +8,7 @@ from ..kernels.reduction import Terms
 from ..kernels.split import Split
 from ..runtime import Buffer, CpuDevice, Device
 from ..runtime.device import Data, Stream
+from ..timeline.lanes import CALLER, POOL, PREP_THREAD
 from . import stages
 from .circuit import Circuit
 from .keys import ProvingKey
@@ -29,13 +30,19 @@ class Borrowed(NamedTuple):
 
 class Schedule:
     def __init__(
-        self, key: ProvingKey, circuit: Circuit | None, device: Device, placement: Placement
+        self,
+        key: ProvingKey,
+        circuit: Circuit | None,
+        device: Device,
+        placement: Placement,
+        config: stages.Configs,
     ) -> None:
+        self.config = config
         self.key, self.circuit, self.device, self.placement = key, circuit, device, placement
         self.residency = Residency(key, circuit, device, placement)
-        self._g2_threads = CpuDevice(placement.g2_threads, name="g2 threads")
+        self._g2_threads = CpuDevice(placement.g2_threads, name=POOL)
         classifies = placement.classify == "cpu"
-        self._classifier = CpuDevice(1, name="prep thread") if classifies else self._g2_threads
+        self._classifier = CpuDevice(1, name=PREP_THREAD) if classifies else self._g2_threads
 
     def start(self, jobs: list[Job], inputs: list[Borrowed]) -> None:
         """Set the jobs' threads going, then do the device's share of them all."""
@@ -46,15 +53,15 @@ class Schedule:
                 work = functools.partial(self._cpu_stages, borrowed.queries)
                 job.spawn(work, self._classifier.name)
         if jobs:
-            with self.device.lock.held(jobs[0].recorder, jobs[0].number):
+            with self.device.lock.held(jobs[0].recorder, jobs[0].number, self.device.name):
                 for job, borrowed in zip(jobs, inputs, strict=True):
                     self._device_stages(job, borrowed)
                     job.start_span = job.recorder.latest()
 
     def _copy_witness(self, job: Job, borrowed: Borrowed) -> None:
-        with job.recorder.span("copy witness", "caller", job=job.number):
-            job.witness = self.residency.borrow_witness()
-            job.recycle = self.residency.return_witness
+        with job.recorder.span("copy witness", CALLER, job=job.number):
+            job.witness = self.residency.witnesses.borrow()
+            job.recycle = self.residency.witnesses.give_back
             stages.copy_witness(borrowed.witness, job.witness)
 
     def _device_stages(self, job: Job, borrowed: Borrowed) -> None:
@@ -67,7 +74,7 @@ class Schedule:
                 second = streams.enter_context(open_stream(urgent=True))
                 if witness:
                     second.wait_for(first)
-            h = stages.quotient(first, self.key, self.residency, vectors)
+            h = stages.quotient(first, self.key, self.residency, vectors, self.config)
             if job.witness is None:
                 self._copy_witness(job, borrowed)
             for name, terms in self._witness_sums(job, second, borrowed.queries, witness):
@@ -83,7 +90,8 @@ class Schedule:
             return None, stages.extend_given(stream, self.residency, borrowed.given, size)
         assert job.witness is not None
         witness, broken = stages.upload(stream, job.witness), stream.zeros(1)
-        vectors = stages.sparse_products(stream, self.residency.matrices, witness, size, broken)
+        vectors = [stream.empty((size, 8)) for _ in range(3)]
+        stages.sparse_products(stream, self.residency.matrices, witness, vectors, broken)
         if self.circuit and stream.download(broken)[0]:
             vectors.clear()
             self.circuit.check(witness, self.device)  # raises, with the constraint's number
@@ -107,11 +115,11 @@ class Schedule:
         for name, query in queries.for_device.items():
             points, scalars = query.points, splits[name]
             if isinstance(scalars, Split):
-                ones, points = stages.sum_ones(stream, name, query, scalars)
+                ones, points = stages.sum_ones(stream, name, query, scalars, self.config)
                 parts.append((name, ones))
                 scalars = scalars.scalars
             if name != "B2" or self.placement.g2_tail == "device":
-                parts.append((name, stages.sum_tail(stream, name, points, scalars)))
+                parts.append((name, stages.sum_tail(stream, name, points, scalars, self.config)))
         return parts
 
     def _cpu_stages(self, queries: Queries, job: Job) -> None:
@@ -136,4 +144,5 @@ class Schedule:
             if isinstance(scalars, Split):
                 points = stages.pick_tail(stream, "B2", query, scalars)
                 scalars = scalars.scalars
-            job.sums.setdefault("B2", []).append(stages.sum_tail(stream, "B2", points, scalars))
+            tail = stages.sum_tail(stream, "B2", points, scalars, self.config)
+            job.sums.setdefault("B2", []).append(tail)

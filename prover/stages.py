@@ -1,12 +1,14 @@
 """The mathematics of one Groth16 proof, stage by stage. Threads and locks are not here."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
 
-from ..curves import Points
+from ..curves import G1, G2, Group, Points
 from ..field import Fr
+from ..kernels import MsmConfig
 from ..kernels.indexing import gather
 from ..kernels.pippenger import queue_msm
 from ..kernels.reduction import Terms, combine
@@ -20,13 +22,16 @@ from ..kernels.vectors import (
     reduce_entries,
     weighted_sum,
 )
-from ..runtime import Buffer, get_device
+from ..runtime import Buffer, Device, get_device
 from ..runtime.device import Data, Stream
 from .keys import BELLMAN_GENERATOR, Proof, ProvingKey
 from .residency import Query, Residency
 
 Sums = dict[str, list[Terms]]
 """For each of the five MSMs, the parts that add up to it."""
+
+Configs = MsmConfig | Callable[[Group, int, Device], MsmConfig | None] | None
+"""One config for every sum, or a function of an MSM's group, length and device."""
 
 
 def copy_witness(witness: Data, room: NDArray[Any]) -> None:
@@ -50,19 +55,20 @@ def split(
 
 
 def sparse_products(
-    stream: Stream, matrices: list[SparseMatrix], witness: Buffer, size: int, broken: Buffer
-) -> list[Buffer]:
-    """a, b and c. A .zkey has no C matrix, so there c is taken to be a b in every row."""
+    stream: Stream,
+    matrices: list[SparseMatrix],
+    witness: Buffer,
+    vectors: list[Buffer],
+    broken: Buffer,
+) -> None:
+    """Fill a, b and c. A .zkey has no C matrix, so there c is taken to be a b in every row."""
     with stream.stage("sparse products"):
-        vectors = []
-        for matrix in matrices:
-            vectors.append(matrix.times(stream, witness, size))
-        if len(vectors) == 2:
-            vectors.append(stream.empty((size, 8)))
-            multiply_entries(stream, size, *vectors)
+        for matrix, out in zip(matrices, vectors, strict=False):
+            matrix.times_into(stream, witness, out)
+        if len(matrices) == 2:
+            multiply_entries(stream, len(vectors[0]), *vectors)
         else:
-            flag_residuals(stream, size, *vectors, broken)
-        return vectors
+            flag_residuals(stream, len(vectors[0]), *vectors, broken)
 
 
 def extend_ours(stream: Stream, residency: Residency, vectors: list[Buffer]) -> None:
@@ -91,7 +97,9 @@ def _extend_copy(
     residency.coset.extend(stream, vectors[-1])
 
 
-def quotient(stream: Stream, key: ProvingKey, residency: Residency, vectors: list[Buffer]) -> Terms:
+def quotient(
+    stream: Stream, key: ProvingKey, residency: Residency, vectors: list[Buffer], config: Configs
+) -> Terms:
     """The MSM over H, from a, b and c on the coset. It empties the list, to free their memory.
 
     snarkjs's H takes the values of a b - c as they are. bellman's takes the coefficients of
@@ -105,13 +113,15 @@ def quotient(stream: Stream, key: ProvingKey, residency: Residency, vectors: lis
             weighted_sum(stream, scalars, (Fr(BELLMAN_GENERATOR) ** key.domain - Fr(1)).inverse())
             scalars = residency.coset.interpolate(stream, scalars)[:-1]
     with stream.stage("msm H"):
-        return queue_msm(stream, residency.h, scalars)
+        return _msm(stream, residency.h, scalars, config)
 
 
-def sum_ones(stream: Stream, name: str, query: Query, parts: Split) -> tuple[Terms, Points]:
+def sum_ones(
+    stream: Stream, name: str, query: Query, parts: Split, config: Configs
+) -> tuple[Terms, Points]:
     """It also picks out the tail's points, while they pass."""
     with stream.stage(f"batch add {name}"):
-        return queue_ones(stream, query.points, parts)
+        return queue_ones(stream, query.points, parts, None if callable(config) else config)
 
 
 def pick_tail(stream: Stream, name: str, query: Query, parts: Split) -> Points:
@@ -119,10 +129,16 @@ def pick_tail(stream: Stream, name: str, query: Query, parts: Split) -> Points:
         return Points(query.points.curve, gather(stream, query.points.buffer, parts.indices))
 
 
-def sum_tail(stream: Stream, name: str, points: Points, scalars: Buffer) -> Terms:
+def sum_tail(stream: Stream, name: str, points: Points, scalars: Buffer, config: Configs) -> Terms:
     """The MSM of the tail or, where there was no split, of the whole query."""
     with stream.stage(f"tail msm {name}"):
-        return queue_msm(stream, points, scalars)
+        return _msm(stream, points, scalars, config)
+
+
+def _msm(stream: Stream, points: Points, scalars: Buffer, config: Configs) -> Terms:
+    if callable(config):
+        config = config(G1 if points.curve is G1.curve else G2, len(points), stream.device)
+    return queue_msm(stream, points, scalars, config)
 
 
 def epilogue(key: ProvingKey, sums: Sums, r: int, s: int) -> Proof:

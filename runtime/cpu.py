@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from ..timeline import Recorder
 from .cpu_target import CpuTarget, processor
-from .device import Buffer, Data, Device, DeviceLock, Stream, host_array, slots
+from .device import Buffer, Data, Device, Stream, host_array, slots
 from .kernel import Kernel
+from .lock import DeviceLock
 from .target import compiling
 
 _PIECES_PER_THREAD = 4  # so that a thread which starts late delays the launch by little

@@ -17,9 +17,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..timeline import Recorder
+from ..timeline.lanes import CALLER
 from .cuda_target import CudaTarget
-from .device import Buffer, Data, Device, DeviceError, DeviceLock, Shape, Stream, host_array, slots
+from .device import Buffer, Data, Device, DeviceError, Shape, Stream, host_array, slots
 from .kernel import Kernel
+from .lock import DeviceLock
 from .target import compiling
 
 driver: Any = importlib.import_module("cuda.bindings.driver")
@@ -318,7 +320,8 @@ class CudaStream(Stream):
     def _timed(self, recorder: Recorder, name: str) -> Iterator[None]:
         start, queued_after = self._event(), recorder.latest()
         try:
-            yield
+            with recorder.nvtx_range(name, self.job):
+                yield
         finally:
             self._stages.append(_Stage(name, start, self._event(), queued_after))
 
@@ -326,7 +329,7 @@ class CudaStream(Stream):
     def _waiting(self) -> Iterator[None]:
         """Drain the stream after the block, and record the stages that this completes."""
         recorder = self.recorder if self._stages and not self._in_stage else None
-        wait = recorder and recorder.span("device wait", "caller", job=self.job, wait=True)
+        wait = recorder and recorder.span("device wait", CALLER, job=self.job, wait=True)
         with wait or contextlib.nullcontext() as span:
             yield
             checked(driver.cuStreamSynchronize(self.handle))

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -14,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..timeline import Recorder
 from .kernel import Kernel
+from .lock import DeviceLock
 from .target import Target
 
 Shape = tuple[int, ...]
@@ -91,7 +91,7 @@ class Device(ABC):
     model: str
     is_cuda: bool
     target: Target
-    lock: "DeviceLock"
+    lock: DeviceLock
 
     @abstractmethod
     def stream(
@@ -128,36 +128,13 @@ class Device(ABC):
         return f"<{self.name}: {self.model}>"
 
 
-class DeviceLock:
-    """One holder at a time for a physical device. It remembers who let go, for the timeline."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._released_by: tuple[Recorder, int | None] | None = None
-
-    def locked(self) -> bool:
-        return self._lock.locked()
-
-    @contextlib.contextmanager
-    def held(self, recorder: Recorder, job: int) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            with recorder.span("lock wait", "caller", job=job, wait=True) as wait:
-                stack.enter_context(self._lock)
-                if self._released_by and self._released_by[0] is recorder:
-                    wait.after.append(self._released_by[1])
-            try:
-                yield
-            finally:
-                self._released_by = (recorder, recorder.latest())
-
-
 class Stream(ABC):
     """Work that runs in order on one device. Leaving the `with` block waits for all of it."""
 
     def __init__(
         self, device: Device, recorder: Recorder | None, job: int | None, urgent: bool
     ) -> None:
-        self.device, self.recorder, self.job, self.urgent = device, recorder, job, urgent
+        self.device, self.recorder, self.job, self.urgent = device, recorder or None, job, urgent
         self._in_stage = False
         self._kept: list[Data] = []
 

@@ -25,11 +25,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("package", [name for name in PACKAGES if name != "data"])
 def test_every_public_name_is_documented(package):
-    """As code, and in its package's part of the manual: `P` and `sample` are words too."""
-    if package == "timeline":
-        text = read("docs/timeline.md")
-    else:
-        text = read("docs/api.md").split(f"\n## msmlab.{package}\n")[1].split("\n## ")[0]
+    """As code, in its package's part of the API or a page that this links to."""
+    text = read("docs/api.md").split(f"\n## msmlab.{package}\n")[1].split("\n## ")[0]
+    text += "".join(read(f"docs/{page}") for page in re.findall(r"\]\(([\w-]+\.md)\)", text))
     code = " ".join(match[1] for match in re.findall(r"(```|`)(.+?)\1", text, re.DOTALL))
     exported = importlib.import_module(f"msmlab.{package}").__all__
     assert set(exported) - set(re.findall(r"\w+", code)) == set()

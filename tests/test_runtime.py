@@ -307,7 +307,7 @@ def test_only_outermost_stages_are_recorded(device):
 
 
 def test_the_device_lock_is_released_on_an_error(device):
-    with pytest.raises(KeyError), device.lock.held(Recorder(), 0):
+    with pytest.raises(KeyError), device.lock.held(Recorder(), 0, device.name):
         assert device.lock.locked()
         raise KeyError
     assert not device.lock.locked()

@@ -1,16 +1,18 @@
 """Recording spans, and what each waited for, while a program runs."""
 
+import importlib
 import math
 import threading
 from collections.abc import Generator, Iterable
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import count
 from operator import index
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from .span import Span, without_cycles
+from .lanes import CALLER
+from .span import Held, Hold, Settings, Span, without_cycles
 from .trace import Trace
 
 
@@ -36,9 +38,14 @@ class _Entry(NamedTuple):
 
 
 class Recorder:
-    """Collects spans from any number of threads. Its clock is `time.perf_counter`."""
+    """Collects spans from any number of threads. Its clock is `time.perf_counter`.
 
-    def __init__(self) -> None:
+    With `nvtx`, each span is also a range that Nsight Systems shows.
+    """
+
+    def __init__(self, *, nvtx: bool = False) -> None:
+        self._nvtx = _import_nvtx() if nvtx else None
+        self._holds: list[tuple[Held, str, int | None, float, float, int]] = []
         self._lock = threading.Lock()
         self._ids = count()
         self._entries: list[_Entry] = []
@@ -63,9 +70,12 @@ class Recorder:
         job = None if job is None else index(job)
         handle = self._new_handle(after)
         previous = self.latest()
+        if resource == CALLER:
+            resource = getattr(self._thread, "lane", CALLER)
         start_s = perf_counter()
         try:
-            yield handle
+            with self.nvtx_range(stage, job):
+                yield handle
         finally:
             end_s = perf_counter()
             thread_order = (previous, self.latest())
@@ -94,14 +104,45 @@ class Recorder:
         self._keep(_Entry(handle, stage, resource, job, wait, float(start_s), float(end_s)))
         return handle.id
 
+    def add_hold(
+        self,
+        kind: Held,
+        name: str,
+        start_s: float,
+        end_s: float,
+        *,
+        job: int | None = None,
+        size_bytes: int = 0,
+    ) -> None:
+        """Record that a job had the "lock" of the device in lane `name`, or "memory"."""
+        if kind not in get_args(Held):
+            raise ValueError(f"a hold is of a 'lock' or of 'memory', not of {kind!r}")
+        if not -math.inf < start_s <= end_s < math.inf or size_bytes < 0:
+            raise ValueError(f"{size_bytes} bytes cannot be held from {start_s} s to {end_s} s")
+        job = None if job is None else index(job)
+        with self._lock:
+            self._holds.append((kind, str(name), job, start_s, end_s, index(size_bytes)))
+
+    def name_thread(self, lane: str) -> None:
+        """From now on, put the spans that this thread records for "caller" in another lane."""
+        self._thread.lane = lane
+
+    def nvtx_range(self, stage: str, job: int | None) -> AbstractContextManager[object]:
+        """A range with no span, for the thread that queues work which is timed elsewhere."""
+        if self._nvtx is None:
+            return nullcontext()
+        return self._nvtx.annotate(str(stage), domain="msmlab", payload=job)
+
     def latest(self) -> int | None:
         """The id of the last span that this thread closed, for another thread to depend on."""
         return getattr(self._thread, "latest", None)
 
-    def trace(self, *, title: str = "", device: str = "") -> Trace:
+    def trace(
+        self, *, title: str = "", device: str = "", settings: Settings | None = None
+    ) -> Trace:
         """A snapshot of the finished spans. Open ones are left out, as are dependencies on them."""
         with self._lock:
-            entries = list(self._entries)
+            entries, held = list(self._entries), list(self._holds)
         finished = {entry.handle.id for entry in entries}
         zero_s = min((entry.start_s for entry in entries), default=0.0)
 
@@ -119,7 +160,12 @@ class Recorder:
             )
 
         spans = without_cycles([to_span(entry) for entry in entries])
-        return Trace(spans, origin="measured", title=str(title), device=str(device))
+        holds = [
+            Hold(kind, name, job, (start_s - zero_s) * 1e3, (end_s - zero_s) * 1e3, size)
+            for kind, name, job, start_s, end_s, size in held
+        ]
+        labels: Any = {"title": str(title), "device": str(device), "settings": settings}
+        return Trace(spans, origin="measured", holds=holds, **labels)
 
     def _new_handle(self, after: Iterable[int | None]) -> SpanHandle:
         causes = list(after)
@@ -129,3 +175,26 @@ class Recorder:
     def _keep(self, entry: _Entry) -> None:
         with self._lock:
             self._entries.append(entry)
+
+
+class _NoRecorder(Recorder):
+    """It keeps nothing, and is false, so that a stream given it makes no events."""
+
+    def __bool__(self) -> bool:
+        return False
+
+    def add_hold(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def _keep(self, entry: _Entry) -> None:
+        pass
+
+
+NO_RECORDER: Recorder = _NoRecorder()
+
+
+def _import_nvtx() -> Any:
+    try:
+        return importlib.import_module("nvtx")
+    except ImportError:
+        raise ImportError("NVTX ranges need the package nvtx, from msmlab's `cuda` extra") from None

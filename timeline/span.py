@@ -1,4 +1,4 @@
-"""The span, and the rules that a set of spans obeys."""
+"""Spans and holds, and the rules that a set of them obeys."""
 
 import math
 from collections import defaultdict
@@ -8,6 +8,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Literal
 
 Origin = Literal["measured", "simulated", "imported"]
+Held = Literal["lock", "memory"]
+Settings = dict[str, str | int | float | bool | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,26 @@ class Span:
     start_ms: float
     end_ms: float
     after: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """A job had a device's lock, `name` being that device's lane, or memory of the sort `name`."""
+
+    kind: Held
+    name: str
+    job: int | None
+    start_ms: float
+    end_ms: float
+    size_bytes: int = 0
+
+
+def check_holds(holds: Sequence[Hold]) -> None:
+    for position, hold in enumerate(holds):
+        if not 0 <= hold.end_ms - hold.start_ms < math.inf:
+            raise ValueError(f"hold {position} must run forwards, for a finite time")
+        if hold.size_bytes < 0:
+            raise ValueError(f"hold {position} has a negative size")
 
 
 def check_spans(spans: Sequence[Span]) -> None:

@@ -6,15 +6,17 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from . import trace_file
 from .atomic import write_atomically
 from .critical_path import critical_path
-from .span import Origin, Span, check_spans
+from .span import Hold, Origin, Settings, Span, check_holds, check_spans
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_Timed = TypeVar("_Timed", Span, Hold)
 
 
 class Trace:
@@ -25,16 +27,22 @@ class Trace:
     """
 
     def __init__(
-        self, spans: Iterable[Span], *, origin: Origin, title: str = "", device: str = ""
+        self,
+        spans: Iterable[Span],
+        *,
+        origin: Origin,
+        title: str = "",
+        device: str = "",
+        holds: Iterable[Hold] = (),
+        settings: Settings | None = None,
     ) -> None:
         ordered = sorted(spans, key=lambda span: (span.start_ms, span.id))
-        if ordered and (zero_ms := ordered[0].start_ms):
-            ordered = [
-                replace(span, start_ms=span.start_ms - zero_ms, end_ms=span.end_ms - zero_ms)
-                for span in ordered
-            ]
-        check_spans(ordered)
-        self._spans = tuple(ordered)
+        zero_ms = ordered[0].start_ms if ordered else 0.0
+        self._spans = _shifted(ordered, zero_ms)
+        self._holds = _shifted(sorted(holds, key=lambda hold: hold.start_ms), zero_ms)
+        check_spans(self._spans)
+        check_holds(self._holds)
+        self.settings: Settings = dict(settings or {})
         self.origin: Origin = origin
         self.title = title
         self.device = device
@@ -77,7 +85,9 @@ class Trace:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trace as JSON. A failure leaves an earlier file at `path` whole."""
-        contents = trace_file.Contents(self._spans, self.origin, self.title, self.device)
+        contents = trace_file.Contents(
+            self._spans, self._holds, self.origin, self.title, self.device, self.settings
+        )
         write_atomically(path, trace_file.encode(contents))
 
     @classmethod
@@ -85,7 +95,15 @@ class Trace:
         """Read a saved trace. A malformed or newer file raises a `ValueError` that says why."""
         data = Path(path).read_bytes()
         try:
-            spans, origin, title, device = trace_file.decode(data)
-            return cls(spans, origin=origin, title=title, device=device)
+            return cls(**trace_file.decode(data)._asdict())
         except ValueError as error:
             raise ValueError(f"{os.fspath(path)}: {error}") from None
+
+
+def _shifted(items: list[_Timed], zero_ms: float) -> tuple[_Timed, ...]:
+    if not zero_ms:
+        return tuple(items)
+    return tuple(
+        replace(item, start_ms=item.start_ms - zero_ms, end_ms=item.end_ms - zero_ms)
+        for item in items
+    )

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple, get_args
 
 from .json_text import parse_json
-from .span import Origin, Span
+from .span import Held, Hold, Origin, Settings, Span
 
 FORMAT = "msmlab-trace"
 VERSION = 1
@@ -15,9 +15,11 @@ VERSION = 1
 
 class Contents(NamedTuple):
     spans: Iterable[Span]
+    holds: Iterable[Hold]
     origin: Origin
     title: str
     device: str
+    settings: Settings
 
 
 def encode(contents: Contents) -> bytes:
@@ -27,10 +29,14 @@ def encode(contents: Contents) -> bytes:
         "origin": contents.origin,
         "title": contents.title,
         "device": contents.device,
+        "settings": contents.settings,
     }
     fields = "".join(f' "{name}": {json.dumps(value)},\n' for name, value in header.items())
-    spans = ",".join(f"\n  {json.dumps(asdict(span))}" for span in contents.spans)
-    return f'{{\n{fields} "spans": [{spans}\n ]\n}}\n'.encode()
+    spans, holds = (
+        ",".join(f"\n  {json.dumps(asdict(row))}" for row in rows)
+        for rows in (contents.spans, contents.holds)
+    )
+    return f'{{\n{fields} "spans": [{spans}\n ],\n "holds": [{holds}\n ]\n}}\n'.encode()
 
 
 def decode(data: bytes) -> Contents:
@@ -43,30 +49,51 @@ def decode(data: bytes) -> Contents:
         raise ValueError(f"trace format version {version} is newer than {VERSION}: upgrade msmlab")
     if version < 1:
         raise ValueError(f"there is no trace format version {version}")
+    document = {"holds": [], "settings": {}} | document
     return Contents(
-        spans=[_span(*entry) for entry in enumerate(_field(document, "spans", _LIST))],
+        spans=_rows(document, "spans", _span),
+        holds=_rows(document, "holds", _hold),
+        settings=_field(document, "settings", _SETTINGS),
         origin=_field(document, "origin", _ORIGIN),
         title=_field(document, "title", _TEXT),
         device=_field(document, "device", _TEXT),
     )
 
 
-def _span(position: int, record: Any) -> Span:
-    if not isinstance(record, dict):
-        raise ValueError(f"spans[{position}] must be an object")
-    try:
-        return Span(
-            id=_field(record, "id", _INTEGER),
-            stage=_field(record, "stage", _TEXT),
-            resource=_field(record, "resource", _TEXT),
-            job=_field(record, "job", _JOB),
-            wait=_field(record, "wait", _FLAG),
-            start_ms=float(_field(record, "start_ms", _TIME)),
-            end_ms=float(_field(record, "end_ms", _TIME)),
-            after=tuple(_field(record, "after", _IDS)),
-        )
-    except ValueError as error:
-        raise ValueError(f"spans[{position}]: {error}") from None
+def _rows(document: dict[str, Any], name: str, read: Callable[[Any], Any]) -> list[Any]:
+    rows = []
+    for position, record in enumerate(_field(document, name, _LIST)):
+        if not isinstance(record, dict):
+            raise ValueError(f"{name}[{position}] must be an object")
+        try:
+            rows.append(read(record))
+        except ValueError as error:
+            raise ValueError(f"{name}[{position}]: {error}") from None
+    return rows
+
+
+def _span(record: dict[str, Any]) -> Span:
+    return Span(
+        id=_field(record, "id", _INTEGER),
+        stage=_field(record, "stage", _TEXT),
+        resource=_field(record, "resource", _TEXT),
+        job=_field(record, "job", _JOB),
+        wait=_field(record, "wait", _FLAG),
+        start_ms=float(_field(record, "start_ms", _TIME)),
+        end_ms=float(_field(record, "end_ms", _TIME)),
+        after=tuple(_field(record, "after", _IDS)),
+    )
+
+
+def _hold(record: dict[str, Any]) -> Hold:
+    return Hold(
+        kind=_field(record, "kind", _HELD),
+        name=_field(record, "name", _TEXT),
+        job=_field(record, "job", _JOB),
+        start_ms=float(_field(record, "start_ms", _TIME)),
+        end_ms=float(_field(record, "end_ms", _TIME)),
+        size_bytes=_field(record, "size_bytes", _INTEGER),
+    )
 
 
 class _Kind(NamedTuple):
@@ -90,6 +117,10 @@ def _is_time(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) <= sys.float_info.max
 
 
+def _is_setting(value: Any) -> bool:
+    return value is None or isinstance(value, str | bool) or _is_time(value)
+
+
 _TEXT = _Kind("a string", lambda value: isinstance(value, str))
 _FLAG = _Kind("true or false", lambda value: isinstance(value, bool))
 _LIST = _Kind("a list", lambda value: isinstance(value, list))
@@ -97,4 +128,9 @@ _INTEGER = _Kind("a 64-bit integer", _is_integer)
 _TIME = _Kind("a finite number", _is_time)
 _JOB = _Kind("a 64-bit integer or null", lambda value: value is None or _is_integer(value))
 _IDS = _Kind("a list of ids", lambda ids: isinstance(ids, list) and all(map(_is_integer, ids)))
+_HELD = _Kind(" or ".join(get_args(Held)), lambda value: value in get_args(Held))
+_SETTINGS = _Kind(
+    "an object of strings, finite numbers, flags and nulls",
+    lambda value: isinstance(value, dict) and all(map(_is_setting, value.values())),
+)
 _ORIGIN = _Kind(f"one of {', '.join(get_args(Origin))}", lambda value: value in get_args(Origin))

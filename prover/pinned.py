@@ -1,0 +1,31 @@
+"""Pinned host arrays, kept for use again: pinning takes longer than filling them, and unpinning
+waits for the whole device."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime import Device
+
+
+class PinnedPool:
+    """Arrays of `rows` scalars, of which at most `spares` lie idle. Threads may share it."""
+
+    def __init__(self, device: Device, rows: int, spares: int) -> None:
+        self._device, self._rows, self.spares = device, rows, spares
+        self._idle: list[NDArray[Any]] = []
+
+    def borrow(self) -> NDArray[Any]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._device.pinned((self._rows, 8), np.uint32)
+
+    def give_back(self, array: NDArray[Any]) -> None:
+        if len(self._idle) < self.spares:
+            self._idle.append(array)
+
+    def close(self) -> None:
+        self.spares = 0
+        self._idle.clear()

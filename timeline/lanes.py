@@ -1,0 +1,10 @@
+"""The lanes that mean the same in measured, simulated and imported runs of a prover."""
+
+CALLER = "caller"
+"""The thread that asked for the work, unless it has a lane of its own."""
+
+PREP_THREAD = "prep thread"
+"""A thread that each proof starts beside the device's work."""
+
+POOL = "g2 threads"
+"""The CPU threads that all proofs share."""
