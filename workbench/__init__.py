@@ -2,6 +2,7 @@
 
 from .benchmarks import bench_batch_add, bench_msm, bench_ntt
 from .circuits import generate_circuit, repeat_circuit
+from .comparison import Comparison, compare, compare_configs
 from .costs import formula_cost
 from .demo import prove_monolithic, prove_split
 from .plots import plot_tables
@@ -9,17 +10,22 @@ from .proving import bench_prove
 from .rates import bench_field, bench_formula
 from .records import Measurement, Record
 from .samples import precompile, recorded, sample
+from .timing import WrongAnswerError
 from .workloads import random_scalars
 
 __all__ = [
+    "Comparison",
     "Measurement",
     "Record",
+    "WrongAnswerError",
     "bench_batch_add",
     "bench_field",
     "bench_formula",
     "bench_msm",
     "bench_ntt",
     "bench_prove",
+    "compare",
+    "compare_configs",
     "formula_cost",
     "generate_circuit",
     "plot_tables",

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+
+from .displays import brief
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -13,9 +16,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Okabe and Ito's colours for colour-blind readers. Lines differ by their markers too.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
-_MARKERS = "os^Dv<>P"
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
+MARKERS = "os^Dv<>P"
 _BAR_ROOM = 0.8  # of the distance between two rows
+_LEGEND_CHARACTERS = 13  # to an inch
+_PLAIN_TEXT: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+}
 
 
 class _Look(NamedTuple):
@@ -44,32 +53,47 @@ def plot_tables(
     if not tables or any(table.empty for table in tables.values()):
         raise ValueError("there is nothing to plot: give one or more tables, none of them empty")
     names = list(dict.fromkeys(name for table in tables.values() for name in table.columns))
-    if len(names) > len(_COLOURS):
-        raise ValueError(f"{len(names)} series cannot be told apart: use {len(_COLOURS)} at most")
-    from ..timeline.gantt import TimelineFigure
-
-    looks, handles = dict(zip(names, map(_Look, _COLOURS, _MARKERS), strict=False)), {}
-    figure = TimelineFigure(figsize=(3 + 4 * len(tables), 4.2), layout="constrained")
-    for place, (heading, table) in enumerate(tables.items(), 1):
-        axes = figure.add_subplot(1, len(tables), place, axisbelow=True)
-        _KINDS[kind](axes, table.astype(float), looks)
-        if level is not None:
-            axes.axhline(level, color="#555555", linestyle="--", linewidth=1.2)
-        axes.set(xlabel=table.index.name, ylabel=unit)
-        axes.set_title(heading, fontsize="medium")
-        axes.grid(axis="y", color="#E4E4E4")
-        axes.spines[["top", "right"]].set_visible(False)
-        drawn, labels = axes.get_legend_handles_labels()
-        handles |= dict(zip(labels, drawn, strict=True))
-    figure.suptitle(title, fontweight="bold")
-    if len(handles) > 1:
-        figure.legend(
-            handles.values(), handles, loc="outside lower center", ncols=len(handles), frameon=False
-        )
+    if len(names) > len(COLOURS):
+        raise ValueError(f"{len(names)} series cannot be told apart: use {len(COLOURS)} at most")
+    looks, handles = dict(zip(names, map(_Look, COLOURS, MARKERS), strict=False)), {}
+    with new_figure(brief(title), 3 + 4 * len(tables)) as figure:
+        for place, (heading, table) in enumerate(tables.items(), 1):
+            axes = figure.add_subplot(1, len(tables), place, axisbelow=True)
+            _KINDS[kind](axes, table.astype(float), looks)
+            handles |= dict(zip(table.columns, axes.containers or axes.lines, strict=True))
+            if level is not None:
+                axes.axhline(level, color="#555555", linestyle="--", linewidth=1.2)
+            axes.set(xlabel=brief(table.index.name), ylabel=brief(unit))
+            axes.set_title(brief(heading), fontsize="medium")
+            axes.grid(axis="y", color="#E4E4E4")
+            axes.spines[["top", "right"]].set_visible(False)
+        if len(handles) > 1:
+            labels = list(map(brief, handles))
+            fitting = (_LEGEND_CHARACTERS * figure.get_figwidth()) // (max(map(len, labels)) + 7)
+            columns = min(len(labels), max(int(fitting), 1))
+            figure.legend(
+                handles.values(), labels, loc="outside lower center", ncols=columns, frameon=False
+            )
     return figure
 
 
+@contextlib.contextmanager
+def new_figure(title: str, inches: float) -> Iterator[Figure]:
+    """A figure to fill within the block, where a dollar sign in a name starts no formula."""
+    import matplotlib as mpl
+
+    from ..timeline.gantt import TimelineFigure
+
+    with mpl.rc_context(_PLAIN_TEXT):
+        figure = TimelineFigure(figsize=(inches, 4.2), layout="constrained")
+        figure.suptitle(title, fontweight="bold")
+        yield figure
+
+
 def _lines(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
+    if table.index.dtype.kind not in "iufmM":
+        axes.set_xticks(range(len(table)), map(brief, table.index))
+        table = table.set_axis(np.arange(len(table), dtype=float))
     for name, column in table.items():
         known, (colour, marker) = column.dropna(), looks[name]
         axes.plot(known.index, known.to_numpy(), color=colour, marker=marker, label=str(name))
@@ -92,9 +116,9 @@ def _bars(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
     for k, (name, column) in enumerate(table.items()):
         places = rows - _BAR_ROOM / 2 + (k + 0.5) * width
         bars = axes.bar(places, column, width, color=looks[name].colour, label=str(name))
-        axes.bar_label(bars, fmt=_brief, fontsize="small")
+        axes.bar_label(bars, fmt=_bar_text, fontsize="small")
     axes.margins(y=0.08)
-    axes.set_xticks(rows, map(str, table.index))
+    axes.set_xticks(rows, map(brief, table.index))
 
 
 def _stacked(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
@@ -103,12 +127,12 @@ def _stacked(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
         axes.bar(rows, column, _BAR_ROOM, totals, color=looks[name].colour, label=str(name))
         totals = totals + column.to_numpy()
     for row, total in enumerate(totals):
-        axes.text(row, total, _brief(total), ha="center", va="bottom", fontsize="small")
-    axes.set_xticks(rows, map(str, table.index))
+        axes.text(row, total, _bar_text(total), ha="center", va="bottom", fontsize="small")
+    axes.set_xticks(rows, map(brief, table.index))
     axes.set_ylim(0, 1.08 * totals.max() or None)
 
 
-def _brief(value: float) -> str:
+def _bar_text(value: float) -> str:
     return "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 

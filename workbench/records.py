@@ -1,6 +1,5 @@
 """Benchmark records: raw samples, with what they were measured on."""
 
-import dataclasses
 import datetime
 import importlib.metadata
 import json
@@ -8,88 +7,166 @@ import os
 import platform
 import statistics
 import subprocess
-from dataclasses import dataclass, field
+import warnings
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..prover.files import FilePath, naming, read_json
+from ..prover.files import FilePath, naming
 from ..runtime import Device
 from ..runtime.cuda_target import tool_versions
 from ..timeline.atomic import write_atomically
+from . import record_file
+from .displays import brief, html_report, listed
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FORMAT, _VERSION = "msmlab-benchmark", 1
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Measurement:
-    """One case, whose answer was checked. `figures` are derived, with units in their names."""
+    """One case, whose answer was checked. `figures` are derived, with units in their names.
+
+    `seed` is the one that made the inputs, if that is known.
+    """
 
     benchmark: str
     case: dict[str, Any]
     samples_ms: list[float]
     stages_ms: dict[str, float] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
+    seed: int | None = field(default=None, compare=False)
 
     @property
     def median_ms(self) -> float:
         return statistics.median(self.samples_ms)
 
+    def _row(self) -> dict[str, Any]:
+        stages = {f"{stage}_ms": ms for stage, ms in self.stages_ms.items()}
+        timed = {"benchmark": self.benchmark, **self.case, "median_ms": self.median_ms}
+        return timed | self.figures | stages
+
+    def _summary(self) -> str:
+        low, median, high = min(self.samples_ms), self.median_ms, max(self.samples_ms)
+        spread = f"median of {len(self.samples_ms)}, from {brief(low)} to {brief(high)}"
+        return f"{brief(self.benchmark)} ({listed(self.case)}): {brief(median)} ms, {spread}"
+
+    def __repr__(self) -> str:
+        return f"<{self._summary()}>"
+
+    def _repr_html_(self) -> str:
+        stages = {f"{stage}_ms": ms for stage, ms in self.stages_ms.items()}
+        return html_report(self._summary(), [stages] if stages else [], [listed(self.figures)])
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A case that gave no time.
+
+    `cause` is "invalid", "out of memory", "wrong answer", "error" or "unfinished".
+    """
+
+    benchmark: str
+    case: dict[str, Any]
+    cause: str
+    message: str
+
+    def _row(self) -> dict[str, Any]:
+        return {"benchmark": self.benchmark, **self.case, "error": f"{self.cause}: {self.message}"}
+
 
 @dataclass(frozen=True, repr=False)
 class Record:
-    """Measurements from one run on one device."""
+    """Measurements from one run on one device, and the cases that failed."""
 
     environment: dict[str, Any]
     measurements: list[Measurement]
+    failures: list[Failure] = field(default_factory=list)
 
     @classmethod
-    def of(cls, device: Device, measurements: list[Measurement], seed: int = 0) -> Self:
-        versions = {name: importlib.metadata.version(name) for name in ("msmlab", "numba", "numpy")}
-        versions |= {"python": platform.python_version()} | (
-            tool_versions() if device.is_cuda else {}
-        )
-        date = datetime.date.today().isoformat()
-        facts = {"device": device.model, "date": date, "seed": seed, "commit": _commit()}
-        return cls(facts | {"versions": versions}, measurements)
+    def of(cls, device: Device, measurements: list[Measurement], seed: int | None = None) -> Self:
+        """`seed` is for measurements of your own. Those that msmlab made know theirs."""
+        used = {row.seed for row in measurements} - {None}
+        if len(used) > 1:
+            raise ValueError(f"a record has one seed, and these measurements have {len(used)}")
+        if used and seed is not None and used != {seed}:
+            warnings.warn(
+                f"these measurements were not made with seed {seed}: the record states their own",
+                stacklevel=2,
+            )
+        return cls(environment_of(device, used.pop() if used else seed), measurements)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
+        """A malformed, oversized or newer file raises a `ValueError` that says where and why."""
         with naming(path):
-            document = read_json(path)
-            if not isinstance(document, dict) or document.get("format") != _FORMAT:
-                raise ValueError("this is not a benchmark record")
-            if document.get("version") != _VERSION:
-                raise ValueError(f"format version {document.get('version')} is not {_VERSION}")
-            try:
-                rows = [Measurement(**row) for row in document["measurements"]]
-                return cls(dict(document["environment"]), rows)
-            except (KeyError, TypeError) as error:
-                raise ValueError(f"the record is damaged ({error})") from None
+            document = record_file.read_document(
+                path, "benchmark record", record_file.FORMAT, record_file.VERSION
+            )
+            environment, measured, failed = record_file.decode(document)
+        rows = [Measurement(**row, seed=environment.get("seed")) for row in measured]
+        return cls(environment, rows, [Failure(**row) for row in failed])
 
     def to_json(self) -> str:
         """A line for each measurement."""
-        head = json.dumps({"format": _FORMAT, "version": _VERSION, "environment": self.environment})
-        rows = ",\n".join(json.dumps(dataclasses.asdict(row)) for row in self.measurements)
-        return f'{head[:-1]}, "measurements": [\n{rows}\n]}}\n'
+        rows = [{k: v for k, v in vars(row).items() if k != "seed"} for row in self.measurements]
+        return record_file.encode(self.environment, rows, list(map(asdict, self.failures)))
 
     def save(self, path: FilePath) -> None:
-        write_atomically(path, self.to_json().encode())
+        """A record that `load` would refuse is not written."""
+        text = self.to_json()
+        with naming(path):
+            record_file.decode(json.loads(text))
+        write_atomically(path, text.encode())
 
     def table(self) -> "pd.DataFrame":
-        """A row a measurement: its case, `median_ms`, its figures and each `<stage>_ms`."""
+        """A row a measurement: its case, `median_ms`, its figures and each `<stage>_ms`.
+
+        Failures follow, each with its case and an `error`.
+        """
         import pandas as pd
 
-        return pd.DataFrame(
-            {"benchmark": row.benchmark, **row.case, "median_ms": row.median_ms, **row.figures}
-            | {f"{stage}_ms": ms for stage, ms in row.stages_ms.items()}
-            for row in self.measurements
+        return pd.DataFrame(row._row() for row in (*self.measurements, *self.failures))
+
+    def _device(self) -> str:
+        return self.environment.get("device") or "an unstated device"
+
+    def _provenance(self) -> str:
+        stated = {name: self.environment.get(name) for name in ("date", "seed", "commit")}
+        facts = {name: "unknown" if value is None else value for name, value in stated.items()}
+        return (
+            f"measured on {self._device()}; {listed(facts | self.environment.get('versions', {}))}"
         )
 
+    def _summary(self) -> str:
+        failed = f" and {len(self.failures)} failed" if self.failures else ""
+        return f"{len(self.measurements)} measurements{failed} on {brief(self._device())}"
+
     def __repr__(self) -> str:
-        return f"<{len(self.measurements)} measurements on {self.environment.get('device')}>"
+        return f"<{self._summary()}>"
+
+    def _repr_html_(self) -> str:
+        """What all the cases share is said once, so that the table holds only what varies."""
+        every = (*self.measurements, *self.failures)
+        cases = [{"benchmark": row.benchmark, **row.case} for row in every]
+        names = dict.fromkeys(name for case in cases for name in case)
+        shared = {k: cases[0].get(k) for k in names if len({repr(c.get(k)) for c in cases}) == 1}
+        rows = [
+            {name: case.get(name) for name in names if name not in shared}
+            | {name: value for name, value in row._row().items() if name in ("median_ms", "error")}
+            for case, row in zip(cases, every, strict=True)
+        ]
+        notes = [listed(shared), "stages and figures are in .table()", self._provenance()]
+        return html_report(self._summary(), rows, filter(None, notes))
+
+
+def environment_of(device: Device | None, seed: int | None) -> dict[str, Any]:
+    """What a record says of this process."""
+    versions = {name: importlib.metadata.version(name) for name in ("msmlab", "numba", "numpy")}
+    versions |= {"python": platform.python_version()}
+    versions |= tool_versions() if device and device.is_cuda else {}
+    facts = {"date": datetime.date.today().isoformat(), "seed": seed, "commit": _commit()}
+    return ({"device": device.model} if device else {}) | facts | {"versions": versions}
 
 
 def _commit() -> str | None:

@@ -22,8 +22,9 @@ def measure(
     run: Callable[[Recorder | None], Answer],
     is_right: Callable[[Answer], bool],
     repeats: int,
+    seed: int = 0,
 ) -> Measurement:
-    """Wall times after a warm-up.
+    """Wall times after a warm-up. `seed` is the one that the inputs were made from.
 
     The stages of brief work are timed in further runs, so that recording adds nothing to it.
     """
@@ -45,7 +46,7 @@ def measure(
         samples = [checked_ms(None) for _ in range(repeats)]
     staged = [_stages_ms(recorder) for recorder in recorders]
     medians = {name: round(statistics.median(s[name] for s in staged), 4) for name in staged[0]}
-    return Measurement(benchmark, case, samples, medians)
+    return Measurement(benchmark, case, samples, medians, seed=seed)
 
 
 def _stages_ms(recorder: Recorder) -> dict[str, float]:

@@ -1,0 +1,146 @@
+"""The file of a benchmark record: versioned JSON, a row a line. docs/formats.md describes it."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..prover.files import FilePath
+from ..timeline.json_text import parse_json
+from ..timeline.trace_file import _INTEGER, _TEXT, _field, _is_setting, _is_time, _Kind, _rows
+
+FORMAT, VERSION = "msmlab-benchmark", 2
+LARGEST_FILE = 2**26  # bytes: some 100,000 measurements
+MOST_COLUMNS = 256  # a table has a cell for each name in each row, so names must not grow with rows
+CAUSES = ("invalid", "out of memory", "wrong answer", "error", "unfinished")
+
+Document = dict[str, Any]
+
+
+def read_document(path: FilePath, what: str, format_name: str, newest: int) -> Document:
+    """A JSON object that says it is of this format, in a version that we know."""
+    with Path(path).open("rb") as file:
+        data = file.read(LARGEST_FILE + 1)
+    if len(data) > LARGEST_FILE:
+        raise ValueError(f"a {what} has {LARGEST_FILE >> 20} MiB at most")
+    document = parse_json(data)
+    if not isinstance(document, dict) or document.get("format") != format_name:
+        raise ValueError(f"this is not a {what}")
+    version = _field(document, "version", _INTEGER)
+    if version > newest:
+        raise ValueError(f"format version {version} is newer than {newest}: upgrade msmlab")
+    if version < 1:
+        raise ValueError(f"there is no format version {version}")
+    return document
+
+
+def document_text(head: Document, **lists: list[Document]) -> str:
+    """One object, with a line for each item of the lists."""
+    text = _dumps(head)[:-1]
+    for name, rows in lists.items():
+        text += f', "{name}": [\n' + ",\n".join(map(_dumps, rows)) + "\n]"
+    return text + "}\n"
+
+
+def encode(environment: Document, measurements: list[Document], failures: list[Document]) -> str:
+    """Version 2 adds only the failures, so a record without any is written as version 1."""
+    head = {"format": FORMAT, "version": VERSION if failures else 1, "environment": environment}
+    optional = {"failures": failures} if failures else {}
+    return document_text(head, measurements=measurements, **optional)
+
+
+def decode(document: Document) -> tuple[Document, list[Document], list[Document]]:
+    """The environment, measurements and failures, or a ValueError with the place and the cause."""
+    environment = _field(document, "environment", _OBJECT)
+    for name in environment:
+        try:
+            _field(environment, name, _ENVIRONMENT.get(name, _LABEL))
+        except ValueError as error:
+            raise ValueError(f"environment: {_escaped(str(error))}") from None
+    measurements = _rows(document, "measurements", row_reader(_MEASUREMENT, "stages_ms", "figures"))
+    failures = _rows({"failures": []} | document, "failures", row_reader(_FAILURE))
+    names = {
+        name
+        for row in measurements + failures
+        for part in ("case", "stages_ms", "figures")
+        for name in row.get(part, ())
+    }
+    if len(names) > MOST_COLUMNS:
+        raise ValueError(f"cases, stages and figures have {len(names)} names, over {MOST_COLUMNS}")
+    return environment, measurements, failures
+
+
+def row_reader(kinds: dict[str, _Kind], *optional: str) -> Callable[[Document], Document]:
+    """It accepts these fields and no others."""
+
+    def read(row: Document) -> Document:
+        for name in row.keys() - kinds.keys():
+            raise ValueError(f"the row is damaged: there is no field {name[:40]!r}")
+        wanted = (name for name in kinds if name in row or name not in optional)
+        return {name: _field(row, name, kinds[name]) for name in wanted}
+
+    return read
+
+
+def _dumps(value: Any) -> str:
+    def plain(other: Any) -> Any:
+        if not isinstance(other, np.generic):
+            raise TypeError(f"a record cannot hold a {type(other).__name__}")
+        return other.item()
+
+    return json.dumps(value, default=plain)
+
+
+def _escaped(text: str) -> str:
+    return ascii(text)[1:-1]
+
+
+def _is_label(value: Any) -> bool:
+    return all(map(_is_setting, value if isinstance(value, list) else [value]))
+
+
+def _is_duration(value: Any) -> bool:
+    return _is_time(value) and 0 <= value < 1e15
+
+
+def _object_of(description: str, accepts: Callable[[Any], bool]) -> _Kind:
+    return _Kind(
+        f"an object of {description}",
+        lambda value: isinstance(value, dict) and all(map(accepts, value.values())),
+    )
+
+
+def _or_null(kind: _Kind) -> _Kind:
+    return _Kind(f"{kind.description} or null", lambda value: value is None or kind.accepts(value))
+
+
+_OBJECT = _Kind("an object", lambda value: isinstance(value, dict))
+_LABEL = _Kind("a string, a finite number, a flag, null or a list of those", _is_label)
+_CASE = _object_of("strings, finite numbers, flags, nulls and lists of those", _is_label)
+_SAMPLES = _Kind(
+    "a list of one or more times, none negative",
+    lambda value: isinstance(value, list) and bool(value) and all(map(_is_duration, value)),
+)
+_ENVIRONMENT = {
+    "device": _TEXT,
+    "date": _TEXT,
+    "seed": _or_null(_INTEGER),
+    "commit": _or_null(_TEXT),
+    "versions": _object_of("strings", _TEXT.accepts),
+    "fp_giga_per_s": _Kind("a finite number", _is_time),
+}
+_MEASUREMENT = {
+    "benchmark": _TEXT,
+    "case": _CASE,
+    "samples_ms": _SAMPLES,
+    "stages_ms": _object_of("times, none negative", _is_duration),
+    "figures": _object_of("numbers", lambda value: type(value) is float or _is_time(value)),
+}
+_FAILURE = {
+    "benchmark": _TEXT,
+    "case": _CASE,
+    "cause": _Kind(f"one of {', '.join(CAUSES)}", lambda value: value in CAUSES),
+    "message": _TEXT,
+}
