@@ -33,38 +33,39 @@ _QUERIES = {"H": G1, "L": G1, "A": G1, "B1": G1, "B2": G2}
 
 def read_verifying_key(data: NDArray[np.uint8]) -> VerifyingKey:
     """From a .vk file, or from the start of a .params file."""
-    return _read_head(Cursor(data, "the file"), True, get_device("cpu"))[0]
+    file = Cursor(data, "the file")
+    head, ic = _take_head(file)
+    if file.left:
+        with naming(f"the {file.left:,} bytes after IC are not the rest of a .params"):
+            _take_queries(file)
+    return _verifying_key(head, ic, True, get_device("cpu"))
 
 
 def read_key(data: NDArray[np.uint8], check_subgroup: bool, device: Device) -> ProvingKey:
     """Bytes after the last point are a ceremony's transcript, and are passed over."""
     file = Cursor(data, "the file")
-    verifying_key, beta_g1, delta_g1 = _read_head(file, check_subgroup, device)
+    head, ic = _take_head(file)
     if not file.left:
         raise ValueError("this is a verifying key, not a proving key")
-    encoded = {name: _take_points(file, group) for name, group in _QUERIES.items()}
+    encoded = _take_queries(file)
+    verifying_key = _verifying_key(head, ic, check_subgroup, device)
     with progress_bar(sum(map(len, encoded.values()))) as bar:
         points = {}
         for name, group in _QUERIES.items():
             with naming(name):
                 points[name] = _decode(encoded[name], group, check_subgroup, device, bar)
-    h = points.pop("H")
-    if (len(h) + 1).bit_count() != 1:
-        raise ValueError(f"H has {len(h):,} points, which is not one less than a power of two")
-    if len(points["B1"]) != len(points["B2"]):
-        raise ValueError(
-            f"B has {len(points['B1']):,} points in G1 but {len(points['B2']):,} in G2"
-        )
     for name in ("A", "B1", "B2"):
-        if (encoded[name][:, 0] & encoding.INFINITY).any():
+        if len(infinite := np.flatnonzero(encoded[name][:, 0] & encoding.INFINITY)):
             raise ValueError(
-                f"{name} holds the point at infinity, which bellman leaves out: {_EXPORTED}"
+                f"{name} holds the point at infinity (point {infinite[0]}), "
+                f"which bellman leaves out: {_EXPORTED}"
             )
-    wires = len(verifying_key.ic) + len(points["L"])
+    h, wires = points.pop("H"), len(ic) + len(points["L"])
+    beta_g1, delta_g1 = head["beta_1"], head["delta_1"]
     return ProvingKey(verifying_key, wires, len(h) + 1, beta_g1, delta_g1, points, h, None)
 
 
-def read_proof(data: bytes) -> Proof:
+def read_proof(data: NDArray[np.uint8]) -> Proof:
     if len(data) != PROOF_SIZE:
         raise ValueError(f"this is not JSON, and has {len(data):,} bytes where a proof has 192")
     parts = (("A", G1, data[:48]), ("B", G2, data[48:144]), ("C", G1, data[144:]))
@@ -95,32 +96,52 @@ def _encoded(key: ProvingKey, queries: list[Points]) -> Iterator[bytes]:
             yield points[first : first + _CHUNK].to_bytes(compressed=False)
 
 
-def _read_head(file: Cursor, subgroup: bool, device: Device) -> tuple[VerifyingKey, Point, Point]:
-    alpha, beta_g1, beta, gamma, delta_g1, delta = (
-        require_finite(name, _point(name, group, file.take(_size(group)).tobytes(), False))
-        for name, group in _HEAD.items()
-    )
+def _take_head(file: Cursor) -> tuple[dict[str, Point], NDArray[np.uint8]]:
+    """The six single points, and IC, still encoded."""
+    head = {}
+    for name, group in _HEAD.items():
+        with naming(name):
+            encoded = file.take(_size(group))
+        head[name] = require_finite(name, _point(name, group, encoded, False))
+    if not len(ic := _take_points(file, "IC", G1)):
+        raise ValueError("IC: there is no point for the constant one")
+    return head, ic
+
+
+def _take_queries(file: Cursor) -> dict[str, NDArray[np.uint8]]:
+    """Still encoded: every count is checked before the slow work on the points begins."""
+    encoded = {name: _take_points(file, name, group) for name, group in _QUERIES.items()}
+    h, b1, b2 = (len(encoded[name]) for name in ("H", "B1", "B2"))
+    if (h + 1).bit_count() != 1:
+        raise ValueError(f"H has {h:,} points, which is not one less than a power of two")
+    if b1 != b2:
+        raise ValueError(f"B has {b1:,} points in G1 but {b2:,} in G2")
+    return encoded
+
+
+def _verifying_key(
+    head: dict[str, Point], ic: NDArray[np.uint8], subgroup: bool, device: Device
+) -> VerifyingKey:
     with naming("IC"):
-        ic = _decode(_take_points(file, G1), G1, subgroup, device, None)
-        if not len(ic):
-            raise ValueError("there is no point for the constant one")
-    return VerifyingKey(alpha, beta, gamma, delta, ic), beta_g1, delta_g1
+        inputs = _decode(ic, G1, subgroup, device, None)
+    return VerifyingKey(head["alpha_1"], head["beta_2"], head["gamma_2"], head["delta_2"], inputs)
 
 
 def _size(group: Group) -> int:
     return encoding.point_size(group.curve, compressed=False)
 
 
-def _point(name: str, group: Group, data: bytes, compressed: bool) -> Point:
+def _point(name: str, group: Group, data: NDArray[np.uint8], compressed: bool) -> Point:
     try:
-        return group.from_bytes(data, compressed)[0]
+        return group.from_bytes(data.tobytes(), compressed)[0]
     except InvalidPointError as error:
         raise ValueError(f"{name} {error.cause}") from None
 
 
-def _take_points(file: Cursor, group: Group) -> NDArray[np.uint8]:
-    count = int.from_bytes(file.take(4).tobytes(), "big")
-    return file.take(count * _size(group)).reshape(count, _size(group))
+def _take_points(file: Cursor, name: str, group: Group) -> NDArray[np.uint8]:
+    with naming(name):
+        count = int.from_bytes(file.take(4).tobytes(), "big")
+        return file.array(count, (np.uint8, _size(group)))
 
 
 def _decode(

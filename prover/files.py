@@ -17,23 +17,56 @@ from ..runtime.device import Device, Stream
 from ..timeline.json_text import parse_json
 
 FilePath = str | os.PathLike[str]
+MOST_ITEMS = 2**31  # in any list of a binary file. Filecoin's PoRep has 2^27 rows and 2^29.5 terms.
+LARGEST_JSON = 64 * 2**20  # bytes
 _CHUNK = 2**20  # points
+_KINDS = {
+    b"zkey": "a .zkey proving key",
+    b"wtns": "a .wtns witness",
+    b"r1cs": "an .r1cs circuit",
+    b"ptau": "a .ptau ceremony file",
+}
 
 
 @contextlib.contextmanager
-def naming(place: FilePath) -> Iterator[None]:
-    """Put a file or a part of one in front of the message of any ValueError."""
+def naming(place: FilePath, *, against: FilePath | None = None) -> Iterator[None]:
+    """Put a file or a part of one in front of the message of a ValueError or a MemoryError.
+
+    `against` is another file that this one has to fit, since either may be the wrong one.
+    """
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{os.fspath(place)}: {error}") from None
+        other = "" if against is None else f" (checked against {os.fspath(against)})"
+        raise ValueError(f"{os.fspath(place)}: {error}{other}") from None
+    except MemoryError as error:
+        raise MemoryError(f"{os.fspath(place)}: {str(error) or 'out of memory'}") from None
 
 
-def map_file(path: FilePath) -> NDArray[np.uint8]:
-    """A file's bytes, read as they are touched. Pipes and empty files cannot be mapped."""
-    if Path(path).is_file() and Path(path).stat().st_size:
-        return np.asarray(np.memmap(path, np.uint8, "r"))
-    return np.frombuffer(Path(path).read_bytes(), np.uint8)
+def map_file(path: FilePath, *, small: bool = False) -> NDArray[np.uint8]:
+    """A file's bytes, read as they are touched.
+
+    What cannot be mapped is read at once. That stops just past the limit for JSON, unless it is a
+    pipe with something that need not be `small`: a device may never end.
+    """
+    file = Path(path)
+    try:
+        if file.is_file() and file.stat().st_size:
+            return np.asarray(np.memmap(file, np.uint8, "r"))
+        with file.open("rb") as stream:
+            most = -1 if file.is_fifo() and not small else LARGEST_JSON + 1
+            return np.frombuffer(stream.read(most), np.uint8)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def kind_of(start: bytes) -> str | None:
+    """Which of circom's and snarkjs's binary files begins so, in words."""
+    return _KINDS.get(start[:4])
+
+
+def has_magic(data: NDArray[np.uint8]) -> bool:
+    return kind_of(data[:4].tobytes()) is not None
 
 
 def is_text(data: NDArray[np.uint8]) -> bool:
@@ -50,7 +83,15 @@ def is_text(data: NDArray[np.uint8]) -> bool:
 
 
 def read_json(path: FilePath) -> Any:
-    return parse_json(Path(path).read_bytes())
+    return json_of(map_file(path, small=True))
+
+
+def json_of(data: NDArray[np.uint8]) -> Any:
+    if kind := kind_of(data[:4].tobytes()):
+        raise ValueError(f"this is not JSON but {kind}")
+    if len(data) > LARGEST_JSON:
+        raise ValueError(f"this is not JSON that we can read: it is over {LARGEST_JSON >> 20} MiB")
+    return parse_json(data.tobytes())
 
 
 def progress_bar(points: int) -> Any:
@@ -75,6 +116,11 @@ def check_in_chunks(
             bar.update(min(_CHUNK, count - first))
 
 
+def require_few(count: int, what: str) -> None:
+    if count > MOST_ITEMS:
+        raise ValueError(f"there are {count:,} {what}, and the limit is {MOST_ITEMS:,}")
+
+
 class Cursor:
     """Reads on through some bytes. A count is checked against what is left before it is used."""
 
@@ -84,6 +130,9 @@ class Cursor:
     @property
     def left(self) -> int:
         return len(self._data)
+
+    def peek(self) -> NDArray[np.uint8]:
+        return self._data
 
     def take(self, size: int) -> NDArray[np.uint8]:
         if size > len(self._data):
@@ -98,7 +147,9 @@ class Cursor:
 
     def array(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
         kind = np.dtype(dtype)
-        return np.frombuffer(self.take(count * kind.itemsize), kind)
+        taken = self.take(count * kind.itemsize)
+        require_few(count, f"items in {self._name}")
+        return np.frombuffer(taken, kind)
 
     def finish(self) -> None:
         if len(self._data):

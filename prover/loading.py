@@ -5,7 +5,7 @@ from pathlib import Path
 from ..runtime import Device, get_device
 from ..timeline.atomic import write_atomically
 from . import bellman, circom, snarkjs_json
-from .files import FilePath, is_text, map_file, naming
+from .files import FilePath, has_magic, is_text, json_of, map_file, naming
 from .keys import Proof, ProvingKey, VerifyingKey
 
 
@@ -18,7 +18,7 @@ def load_key(
     """
     with naming(path):
         data = map_file(path)
-        if circom.has_magic(data) or is_text(data):
+        if has_magic(data) or is_text(data):
             return circom.read_key(data, check_subgroup, get_device(device))
         with naming("read as bellman's .params"):
             return bellman.read_key(data, check_subgroup, get_device(device))
@@ -28,8 +28,11 @@ def load_verifying_key(path: FilePath) -> VerifyingKey:
     """snarkjs's verification_key.json, or bellman's .vk or .params."""
     with naming(path):
         data = map_file(path)
-        if circom.has_magic(data) or is_text(data):
-            return snarkjs_json.read_verifying_key(data.tobytes())
+        if data[:4].tobytes() == b"zkey":
+            advice = "`snarkjs zkey export verificationkey` writes its verification key"
+            raise ValueError(f"this is not JSON but a .zkey proving key: {advice}")
+        if has_magic(data) or is_text(data):
+            return snarkjs_json.read_verifying_key(json_of(data))
         with naming("read as bellman's .vk"):
             return bellman.read_verifying_key(data)
 
@@ -37,8 +40,10 @@ def load_verifying_key(path: FilePath) -> VerifyingKey:
 def load_proof(path: FilePath) -> Proof:
     """snarkjs's proof.json, or bellman's 192 bytes."""
     with naming(path):
-        data = map_file(path)
-        return (snarkjs_json if is_text(data) else bellman).read_proof(data.tobytes())
+        data = map_file(path, small=True)
+        if has_magic(data) or is_text(data):
+            return snarkjs_json.read_proof(json_of(data))
+        return bellman.read_proof(data)
 
 
 def save_proof(path: FilePath, proof: Proof) -> None:

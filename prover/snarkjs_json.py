@@ -13,7 +13,6 @@ from ..curves.group import checked_points
 from ..field import Fp, Fp2, P, R
 from ..runtime import get_device
 from ..timeline.atomic import write_atomically
-from ..timeline.json_text import parse_json
 from .files import FilePath, naming, read_json
 from .keys import Proof, VerifyingKey, require_finite
 
@@ -36,8 +35,8 @@ def save_public(path: FilePath, public: Iterable[int]) -> None:
     write_atomically(path, _text([str(int(value)) for value in public]))
 
 
-def read_proof(data: bytes) -> Proof:
-    document = _read_object(data, "a proof", _PROOF)
+def read_proof(document: Any) -> Proof:
+    _expect_object(document, "a proof", _PROOF)
     return Proof(*(_point(curve, document, name) for name, curve in _PROOF.items()))
 
 
@@ -49,12 +48,13 @@ def load_public(path: FilePath) -> list[int]:
         return [_number(text, f"public input {k}", R, "r") for k, text in enumerate(document)]
 
 
-def read_verifying_key(data: bytes) -> VerifyingKey:
-    document = _read_object(data, "a verification key", [*_KEY, "IC"])
+def read_verifying_key(document: Any) -> VerifyingKey:
+    _expect_object(document, "a verification key", [*_KEY, "IC"])
     ic = document["IC"]
     if not isinstance(ic, list) or not ic:
         raise ValueError("IC is not a list of points")
-    if (stated := document.get("nPublic", len(ic) - 1)) not in (len(ic) - 1, str(len(ic) - 1)):
+    stated = document.get("nPublic", len(ic) - 1)
+    if isinstance(stated, bool) or stated not in (len(ic) - 1, str(len(ic) - 1)):
         raise ValueError(f"nPublic is {stated!r:.20}, but IC has {len(ic)} points")
     alpha, beta, gamma, delta = (
         require_finite(name, _point(curve, document, name)) for name, curve in _KEY.items()
@@ -67,17 +67,17 @@ def _text(document: Any) -> bytes:
     return json.dumps(document, indent=1).encode() + b"\n"
 
 
-def _read_object(data: bytes, what: str, names: Iterable[str]) -> dict[str, Any]:
-    document = parse_json(data)
-    for name in names:
-        if not isinstance(document, dict) or name not in document:
-            raise ValueError(f"this is not {what}: it has no {name}")
+def _expect_object(document: Any, what: str, names: Iterable[str]) -> None:
+    """The labels come first, since another protocol's files have other names too."""
+    fields = document if isinstance(document, dict) else {}
     for label, expected in _LABELS.items():
-        found = re.sub("[^a-z0-9]", "", str(document.get(label, expected)).lower())
+        found = re.sub("[^a-z0-9]", "", str(fields.get(label, expected)).lower())
         if found != expected:
             found = "BN254" if found in ("bn128", "bn254", "altbn128") else found[:20]
-            raise ValueError(f"its {label} is {found}, not {expected}")
-    return document
+            raise ValueError(f"its {label} is {found or 'blank'}, not {expected}")
+    for name in names:
+        if name not in fields:
+            raise ValueError(f"this is not {what}: it has no {name}")
 
 
 def _number(text: Any, name: str, limit: int, limit_name: str) -> int:
