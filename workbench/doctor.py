@@ -1,5 +1,6 @@
 """What is installed, which devices work, and what to do about those that do not."""
 
+import ctypes
 import importlib.metadata
 import os
 import platform
@@ -7,12 +8,24 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
+
 from ..field import Fr, x86
 from ..kernels import ntt
 from ..runtime import Device, DeviceError, cache, get_device
+from ..runtime.cuda_target import tool_versions
 from ..runtime.discovery import gpu_is_present
+from .samples import cache_is_writable
 
-_PACKAGES = ("msmlab", "numba", "numba-cuda", "numpy", "py_ecc", "py_arkworks_bls12381")
+_ALWAYS_SHOWN = ("numba", "numpy", "py_ecc", "py_arkworks_bls12381")
+_OPTIONAL = {  # the extra that brings it, and what needs it
+    "numba-cuda": ("cuda", "a GPU"),
+    "nvidia-cuda-nvdisasm": ("cuda", "a kernel's instructions"),
+    "nvtx": ("cuda", "ranges in Nsight Systems"),
+    "jupyterlab": ("lab", "the notebooks"),
+    "ipympl": ("lab", "plots that zoom"),
+    "distributed": ("dask", "Dask clusters"),
+}
 
 
 class Finding(NamedTuple):
@@ -25,30 +38,89 @@ def examine() -> Iterator[Finding]:
     yield Finding(
         "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     )
-    for package in _PACKAGES:
-        try:
-            yield Finding(package, importlib.metadata.version(package))
-        except importlib.metadata.PackageNotFoundError:
-            yield Finding(package, "not installed")
-    yield _cache()
+    driver = _driver_cuda()
+    cuda_extra = "cuda12" if driver == 12 else "cuda"
+    yield from _packages(cuda_extra)
+    advice = " cannot be written, so every run compiles: set MSMLAB_CACHE"
+    yield Finding("compile cache", f"{cache.folder()}{'' if cache_is_writable() else advice}")
     yield Finding("cpu multiplier", "mulx/adcx/adox" if x86.is_available() else "portable")
     yield _try_device(get_device("cpu"))
+    yield from _gpu(driver, cuda_extra)
     try:
-        yield _try_device(get_device("cuda"))
+        with warnings.catch_warnings(action="ignore"):
+            default = Finding("default device", get_device().name)
+    except (ValueError, DeviceError) as error:
+        default = Finding("default device", f"change or unset MSMLAB_DEVICE: {error}", True)
+    yield default
+
+
+def _packages(cuda_extra: str) -> Iterator[Finding]:
+    """Each against the versions that msmlab's own metadata asks for."""
+    yield Finding("msmlab", (own := _version("msmlab")) or "not installed")
+    listed = [Requirement(line) for line in (own and importlib.metadata.requires("msmlab")) or []]
+    wanted = {requirement.name: requirement.specifier for requirement in listed}
+    required = [requirement.name for requirement in listed if not requirement.marker]
+    for name in (*required, *_OPTIONAL):
+        version, (extra, use) = _version(name), _OPTIONAL.get(name, ("", ""))
+        whole = _install(cuda_extra if extra == "cuda" else extra)
+        fix = whole if extra else f"pip install '{name}{wanted[name]}'"
+        if version is None:
+            need = f"; for {use}" if extra else ""
+            yield Finding(name, f"not installed{need}: {fix}", not extra)
+        elif name in wanted and not wanted[name].contains(version, prereleases=True):
+            yield Finding(name, f"{version}, but msmlab needs {wanted[name]}: {fix}", not extra)
+        elif extra or name in _ALWAYS_SHOWN:
+            yield Finding(name, version)
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _install(extra: str) -> str:
+    return f"pip install 'msmlab[{extra}]'"
+
+
+def _driver_cuda() -> int | None:
+    """The newest major version of CUDA that the driver runs. This needs none of our extras."""
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version := ctypes.c_int()))
+    except OSError:
+        return None
+    return version.value // 1000 or None
+
+
+def _gpu(driver: int | None, cuda_extra: str) -> Iterator[Finding]:
+    """Every missing part at once, where `get_device` stops at the first."""
+    try:
+        device = get_device("cuda")
     except DeviceError as error:
-        present = gpu_is_present()
-        detail = f"a GPU is present but unusable: {error}" if present else "no NVIDIA GPU"
-        yield Finding("cuda", detail, present)
-    with warnings.catch_warnings(action="ignore"):
-        yield Finding("default device", get_device().name)
-
-
-def _cache() -> Finding:
-    folder = cache.folder()
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    usable = nearest.is_dir() and os.access(nearest, os.W_OK)
-    advice = "" if usable else " cannot be written, so every run compiles: set MSMLAB_CACHE"
-    return Finding("compile cache", f"{folder}{advice}")
+        cause = str(error)
+    else:
+        yield _try_device(device)
+        return
+    if not gpu_is_present():
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        yield Finding(
+            "cuda", "unset CUDA_VISIBLE_DEVICES to see GPUs" if hidden else "no NVIDIA GPU"
+        )
+        return
+    yield Finding("cuda", f"a GPU is present but unusable: {cause}", True)
+    if driver is None or driver < 12:
+        state = f"runs only CUDA {driver}" if driver else "not found"
+        fix = "install NVIDIA's driver, 580 or newer; a container must be started with --gpus all"
+        yield Finding("driver", f"{state}: {fix}", True)
+    try:
+        toolkit = int(tool_versions()["nvjitlink"].split(".")[0])
+    except (ImportError, RuntimeError):
+        yield Finding("toolkit", f"not found: {_install(cuda_extra)}", True)
+    else:
+        if driver == 12 and toolkit > driver:
+            fix = "update the driver to 580 or newer, or use the cuda12 extra in a new environment"
+            yield Finding("toolkit", f"CUDA {toolkit} is too new for the driver: {fix}", True)
 
 
 def _try_device(device: Device) -> Finding:

@@ -1,13 +1,17 @@
-"""The circuits and records that come with msmlab, and getting ready to run."""
+"""The circuits, records and notebooks that come with msmlab, and getting ready to run."""
 
+import os
 from importlib.resources import files
 from pathlib import Path
 
 from ..field import Fp2
-from ..runtime import Device, get_device
+from ..runtime import Device, cache, get_device
 from ..runtime.kernel import catalogue
 from ..runtime.warmup import warm_cache
+from ..timeline.atomic import write_atomically
 from .records import Record
+
+_NOTEBOOKS = Path(__file__).parents[1] / "notebooks"  # in a checkout and in a wheel alike
 
 
 def sample(name: str) -> Path:
@@ -26,6 +30,28 @@ def recorded(name: str) -> Record:
     return Record.load(path)
 
 
+def copy_notebooks(folder: Path) -> dict[Path, str]:
+    """Copy those that `folder` lacks, and say what became of each."""
+    folder.mkdir(parents=True, exist_ok=True)
+    outcomes = {}
+    for source in sorted(_NOTEBOOKS.glob("*.ipynb")):
+        copy, ours = folder / source.name, source.read_bytes()
+        if not os.path.lexists(copy):
+            write_atomically(copy, ours)
+            outcomes[copy] = "copied"
+        elif copy.is_file() and copy.read_bytes() == ours:
+            outcomes[copy] = "already there"
+        else:
+            outcomes[copy] = "kept, as it differs from msmlab's: move it away for a fresh copy"
+    return outcomes
+
+
+def cache_is_writable() -> bool:
+    folder = cache.folder().absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    return os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()
+
+
 def precompile(
     device: str | Device = "auto", progress: bool = True, *, probes: bool = False
 ) -> None:
@@ -33,6 +59,8 @@ def precompile(
 
     `probes` adds the kernels that only benchmarks run.
     """
+    if not cache_is_writable():  # the work would be lost, and done again at first use
+        return
     kernels = [k for k in catalogue() if probes or not k.body.__module__.endswith(".probes")]
     kernels.sort(key=lambda kernel: kernel.binding is not Fp2)  # the slowest first
     targets = {d.is_cuda: d.target for d in (get_device(device), get_device("cpu"))}

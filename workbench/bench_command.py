@@ -1,0 +1,72 @@
+"""`msmlab bench`."""
+
+import enum
+import sys
+from typing import Annotated
+
+import typer
+from tqdm.auto import tqdm
+
+from ..curves import G1, G2
+from ..field import Fp
+from ..runtime import DeviceError, get_device
+from .arguments import DeviceOption
+from .rates import bench_field, with_shares
+from .records import Record
+from .reports import print_record
+from .samples import precompile
+from .suites import full_suite, usual_suite
+
+
+class Benchmark(enum.StrEnum):
+    FIELD = "field"
+    MSM = "msm"
+    BATCH_ADD = "batch-add"
+    NTT = "ntt"
+    PROVE = "prove"
+
+
+class GroupName(enum.StrEnum):
+    G1 = "G1"
+    G2 = "G2"
+
+
+def bench(
+    benchmark: Benchmark,
+    log_size: Annotated[
+        list[int] | None, typer.Option(min=0, max=30, help="2^N inputs; may be repeated.")
+    ] = None,
+    group: Annotated[
+        list[GroupName] | None, typer.Option(case_sensitive=False, help="Default: both.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(min=1, help="Timed runs after the warm-up.")] = 5,
+    full: Annotated[
+        bool, typer.Option("--full", help="Every case of the published records.")
+    ] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print a benchmark record.")] = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Time a kernel or the prover, and check every answer."""
+    if full and (log_size or group):
+        raise ValueError("--full has its own sizes and groups")
+    chosen = get_device(device)
+    precompile(chosen, probes=True)
+    groups = [{"G1": G1, "G2": G2}[name] for name in group or GroupName]
+    cases = (
+        full_suite(benchmark, chosen) if full else usual_suite(benchmark, chosen, log_size, groups)
+    )
+    ceiling = bench_field(Fp, device=chosen, repeats=repeats).figures["giga_per_s"]
+    results, failure = [], None
+    for case in tqdm(cases, benchmark.value, leave=False, disable=None):
+        try:
+            results.append(with_shares(case(repeats=repeats), ceiling, chosen))
+        except DeviceError as error:  # a size that this card cannot hold must not cost the others
+            failure = error
+    record = Record.of(chosen, results)
+    record.environment["fp_giga_per_s"] = round(ceiling, 4)
+    if json:
+        sys.stdout.write(record.to_json())
+    else:
+        print_record(record)
+    if failure:
+        raise DeviceError(f"{len(cases) - len(results)} cases could not run: {failure}")
