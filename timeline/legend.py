@@ -62,3 +62,8 @@ def _families(stages: Iterable[str]) -> Iterable[tuple[str, list[str]]]:
         else:
             endings = ", ".join(stage.removeprefix(f"{stem} ") for stage in sorted(family))
             yield f"{stem} {shorten(endings, 24, placeholder=' …')}", family
+
+
+def printable(text: str) -> str:
+    """Control characters have no glyph and would corrupt an SVG file, so they show as escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
