@@ -7,6 +7,7 @@ from .keygen import setup
 from .keys import Proof, ProvingKey, VerifyingKey
 from .loading import load_key, load_proof, load_verifying_key, save_proof
 from .pending import PendingProof
+from .pipeline import Pipeline
 from .placement import Placement
 from .prover import Prover
 from .snarkjs_json import load_public, save_public
@@ -17,6 +18,7 @@ __all__ = [
     "Densities",
     "Evaluations",
     "PendingProof",
+    "Pipeline",
     "Placement",
     "Proof",
     "Prover",

@@ -128,6 +128,10 @@ class PendingProof:
                 raise job.errors[0]
             return self._proof
 
+    def _abandon(self) -> None:
+        """Have `finalize` wait for the current stage alone. It will most likely raise."""
+        self._job.abandoned.set()
+
     def __repr__(self) -> str:
         state = "finalized" if self._proof else "ready" if self.ready() else "running"
         return f"<pending proof {self._job.number}: {'failed' if self._job.errors else state}>"

@@ -114,7 +114,7 @@ class Prover:
             raise ValueError(f"{len(inputs)} witnesses but {len(blindings)} blindings")
         jobs = []
         for blinding in blindings or [None] * len(inputs):
-            jobs.append(Job(next(numbers), self.key, None, _pair(blinding), recorder))
+            jobs.append(Job(next(numbers), self.key, None, blinding_pair(blinding), recorder))
         handles = list(map(PendingProof, jobs))
         try:
             self._schedule.start(jobs, inputs)
@@ -152,7 +152,7 @@ class Prover:
         return f"<prover on {self.device.name}, G2 tail on {self.placement.g2_tail}: {self.key!r}>"
 
 
-def _pair(blinding: Blinding | None) -> Blinding:
+def blinding_pair(blinding: Blinding | None) -> Blinding:
     if blinding is None:
         return secrets.randbelow(R), secrets.randbelow(R)
     if len(blinding) != 2:

@@ -8,3 +8,6 @@ PREP_THREAD = "prep thread"
 
 POOL = "g2 threads"
 """The CPU threads that all proofs share."""
+
+THREADS_OF = "threads of "
+"""With a lane or a stage after it, the setting of a trace that says how many threads that uses."""

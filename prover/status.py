@@ -1,0 +1,61 @@
+"""Where a pipeline's partitions are: as a snapshot, and as a progress bar."""
+
+import threading
+from collections import Counter
+from dataclasses import dataclass
+
+from tqdm.auto import tqdm
+
+from .requests import Partition
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """The counts are of partitions. `dropped` ones failed, or their job failed or was cancelled.
+
+    `workers` has the number of the proof that each is busy with, or None.
+    """
+
+    queued: int = 0
+    synthesizing: int = 0
+    ready: int = 0
+    starting: int = 0
+    pending: int = 0
+    done: int = 0
+    dropped: int = 0
+    reserved_bytes: int
+    workers: dict[str, int | None]
+
+
+class Board:
+    def __init__(self, progress: bool) -> None:
+        self._guard, self._counts = threading.Lock(), Counter[str]()
+        self._workers: dict[str, int | None] = {}
+        self._bar = tqdm(desc="proving", total=0, unit="proof", disable=None if progress else True)
+
+    def enter(self, partitions: int) -> None:
+        with self._guard:
+            self._counts["queued"] += partitions
+            self._bar.total = self._counts.total()
+            self._bar.update(0)
+
+    def move(self, partition: Partition, state: str) -> None:
+        with self._guard:
+            self._counts[partition.state] -= 1
+            self._counts[state] += 1
+            partition.state = state
+            if state in ("done", "dropped"):
+                self._bar.update()
+
+    def assign(self, worker: str, number: int | None) -> None:
+        """Only the worker itself calls this, so a late finalizer cannot make it look idle."""
+        with self._guard:
+            self._workers[worker] = number
+
+    def snapshot(self, reserved_bytes: int) -> Status:
+        with self._guard:
+            workers = dict(sorted(self._workers.items()))
+            return Status(**self._counts, reserved_bytes=reserved_bytes, workers=workers)
+
+    def close(self) -> None:
+        self._bar.close()

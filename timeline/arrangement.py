@@ -1,0 +1,50 @@
+"""The settings that a real pipeline and a simulated one share."""
+
+import numbers
+from dataclasses import dataclass, fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrangement:
+    """How many threads of each sort there are, and how much may pile up between them.
+
+    split: a worker hands its proof to a finalizer after `start`. Otherwise it finalizes it too.
+    workers: for each device. They share its lock.
+    queue: the most synthesized proofs that wait for a worker, besides one with each synthesizer.
+    pending: the most proofs on each device between the call of `start` and the end of `finalize`.
+    memory_budget: the most bytes that the proofs in flight may reserve together.
+    """
+
+    split: bool = True
+    workers: int = 2
+    synthesizers: int = 2
+    queue: int = 2
+    pending: int = 4
+    finalizers: int = 2
+    memory_budget: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.split, bool):
+            raise ValueError(f"split must be True or False, not {self.split!r}")
+        for field in fields(self)[1:]:
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, at_least_one(field.name, value))
+
+    def require_room(self, size: int) -> None:
+        """A request over the whole budget would wait for ever."""
+        if self.memory_budget and size > self.memory_budget:
+            raise ValueError(
+                f"a proof needs {size:,} bytes, but the whole budget is {self.memory_budget:,}"
+            )
+
+    def describe(self, devices: int = 1) -> str:
+        workers = f"{self.workers} worker" + "s" * (self.workers > 1)
+        where = f" on each of {devices} devices" * (devices > 1)
+        return f"{'start/finalize' if self.split else 'monolithic'}, {workers}{where}"
+
+
+def at_least_one(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be an integer of at least 1, not {value!r}")
+    return int(value)
