@@ -28,7 +28,7 @@ class Pipeline:
     """Proves jobs with one key, on one or more devices, oldest first. Use it in a `with` block.
 
     A partition goes through `synthesize`, if given, which makes a witness or `Evaluations` of it.
-    A witness is then evaluated into a, b and c on the "cpu", or left to the "device".
+    A witness is then evaluated into a, b and c on the "cpu" or a `CpuDevice`, or left to the "device".
     `circuit`, `placement` and `config` are as for a `Prover`. `record` is whether to keep spans,
     or the `Recorder` to keep them in. The other keywords are the arrangement: `split`, `workers`,
     `synthesizers`, `queue`, `pending`, `finalizers` and `memory_budget`.
@@ -43,14 +43,16 @@ class Pipeline:
         placement: Placement | str | None = None,
         config: Configs = None,
         synthesize: Callable[[Any], Inputs] | None = None,
-        evaluate: Literal["cpu", "device"] = "cpu",
+        evaluate: Literal["cpu", "device"] | CpuDevice = "cpu",
         record: bool | Recorder = True,
         progress: bool = True,
         **arrangement: Any,
     ) -> None:
         self._arrangement = chosen = Arrangement(**arrangement)
-        if evaluate not in ("cpu", "device"):
-            raise ValueError(f"evaluate must be 'cpu' or 'device', not {evaluate!r}")
+        if evaluate == "cpu":
+            evaluate = CpuDevice(name="synthesis")  # a pool apart, which no worker waits behind
+        if evaluate != "device" and not isinstance(evaluate, CpuDevice):
+            raise ValueError(f"evaluate must be 'cpu', 'device' or a CpuDevice, not {evaluate!r}")
         if not (synthesize is None or callable(synthesize)):
             raise TypeError(f"synthesize must be a function, not {type(synthesize).__name__}")
         self.devices = _distinct(devices)
@@ -65,14 +67,16 @@ class Pipeline:
         for pool in self._pools:
             pool.spares = chosen.pending
         evaluator = None
-        if evaluate == "cpu":
+        self._threads = {d.name: d.threads for d in self.devices if isinstance(d, CpuDevice)}
+        self._threads[POOL] = self._provers[0].placement.g2_threads or usable_cores()
+        if isinstance(evaluate, CpuDevice):
+            self._threads["evaluate"] = evaluate.threads
             # One is with each thread before the releaser, and one more may await that.
             held = chosen.synthesizers + chosen.queue + 2 * chosen.workers * len(self.devices)
             pinner = max(self.devices, key=lambda device: device.is_cuda)
-            evaluator = Evaluator(key, circuit, pinner, held)
+            evaluator = Evaluator(key, circuit, evaluate, pinner, held)
             self._pools.append(evaluator.pool)
         self._memory = Memory(VECTORS * 32 * max(key.domain, key.wires), 32 * key.wires)
-        self._g2_threads = self._provers[0].placement.g2_threads
         self._recorder = (
             record if isinstance(record, Recorder) else Recorder() if record else NO_RECORDER
         )
@@ -121,11 +125,9 @@ class Pipeline:
         """The run so far, less the idle time before its first work and after its last."""
         if not self._recorder:
             raise ValueError("this pipeline was made with record=False, and so has no trace")
-        chosen, cores = self._arrangement, usable_cores()
-        settings = asdict(chosen) | {"devices": len(self.devices), "cores": cores}
-        threads = {POOL: self._g2_threads or cores, "evaluate": cores}
-        threads |= {d.name: d.threads for d in self.devices if isinstance(d, CpuDevice)}
-        settings |= {THREADS_OF + name: count for name, count in threads.items()}
+        chosen = self._arrangement
+        settings = asdict(chosen) | {"devices": len(self.devices), "cores": usable_cores()}
+        settings |= {THREADS_OF + name: count for name, count in self._threads.items()}
         whole = self._recorder.trace()
         work = [span for span in whole._spans if not span.wait]
         first_ms = min((span.start_ms for span in work), default=0.0)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from ..kernels.inputs import Scalars, as_scalars
 from ..kernels.sparse import SparseMatrix
 from ..kernels.vectors import reduce_entries
-from ..runtime import CpuDevice, Device
+from ..runtime import Device
 from . import stages
 from .circuit import Circuit, Evaluations, require_fit
 from .keys import ProvingKey
@@ -20,10 +20,11 @@ VECTORS = 4
 class Evaluator:
     """Threads may share it. `gpu` pins the memory, which then serves every GPU."""
 
-    def __init__(self, key: ProvingKey, circuit: Circuit | None, gpu: Device, spares: int) -> None:
-        self._wires, self._circuit = key.wires, circuit
+    def __init__(
+        self, key: ProvingKey, circuit: Circuit | None, threads: Device, gpu: Device, spares: int
+    ) -> None:
+        self._wires, self._circuit, self._threads = key.wires, circuit, threads
         matrices = circuit.matrices if circuit else key.snarkjs.matrices if key.snarkjs else ()
-        self._threads = CpuDevice(name="synthesis")  # a pool apart, which no worker waits behind
         with self._threads.stream() as stream:
             self._matrices = [SparseMatrix(*map(stream.fetch, m.parts)) for m in matrices]
         self._rows = self._matrices[0].height if matrices else key.domain

@@ -4,6 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import pytest
+from fake_driver import make_gpu
 from hypothesis import HealthCheck, settings
 from proofs_in_flight import gate, prover, resources, small  # noqa: F401 (fixtures)
 
@@ -35,6 +36,12 @@ def gpu():
     if not gpu_is_present():
         pytest.skip("this machine has no NVIDIA GPU")
     return get_device("cuda")
+
+
+@pytest.fixture(scope="session")
+def fake_gpu():
+    """The GPU's host code over a stand-in for the driver, on any machine."""
+    return make_gpu()
 
 
 @pytest.fixture(autouse=True)
