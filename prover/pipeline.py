@@ -28,7 +28,7 @@ class Pipeline:
     """Proves jobs with one key, on one or more devices, oldest first. Use it in a `with` block.
 
     A partition goes through `synthesize`, if given, which makes a witness or `Evaluations` of it.
-    A witness is then evaluated into a, b and c on the "cpu" or a `CpuDevice`, or left to the "device".
+    A witness then gets its a, b and c from the "cpu", from a `CpuDevice`, or from the "device".
     `circuit`, `placement` and `config` are as for a `Prover`. `record` is whether to keep spans,
     or the `Recorder` to keep them in. The other keywords are the arrangement: `split`, `workers`,
     `synthesizers`, `queue`, `pending`, `finalizers` and `memory_budget`.
