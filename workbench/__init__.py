@@ -8,15 +8,21 @@ from .demo import prove_monolithic, prove_split
 from .plots import plot_tables
 from .proving import bench_prove
 from .rates import bench_field, bench_formula
-from .records import Measurement, Record
+from .record_plots import plot_records
+from .records import Failure, Measurement, Record
 from .samples import precompile, recorded, sample
+from .sweeps import Sweep, sweep
 from .timing import WrongAnswerError
+from .tuning import Tuning
 from .workloads import random_scalars
 
 __all__ = [
     "Comparison",
+    "Failure",
     "Measurement",
     "Record",
+    "Sweep",
+    "Tuning",
     "WrongAnswerError",
     "bench_batch_add",
     "bench_field",
@@ -28,6 +34,7 @@ __all__ = [
     "compare_configs",
     "formula_cost",
     "generate_circuit",
+    "plot_records",
     "plot_tables",
     "precompile",
     "prove_monolithic",
@@ -36,4 +43,5 @@ __all__ = [
     "recorded",
     "repeat_circuit",
     "sample",
+    "sweep",
 ]

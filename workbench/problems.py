@@ -42,6 +42,10 @@ class MsmProblem:
     def run(self, config: MsmConfig | None, recorder: Recorder | None = None) -> Point:
         return msm(self.points, self.scalars, self.device, config=config, recorder=recorder)
 
+    def drop_tables(self) -> None:
+        """They live as long as the `Points` object, and would take the next config's memory."""
+        self.points = self.points[:]
+
     def is_right(self, answer: Point) -> bool:
         return is_multiple_of_generator(answer, self._logarithm)
 
@@ -68,4 +72,4 @@ def label(value: Any) -> Any:
         or (type(value) is int and abs(value) < 2**64)
     ):
         return value
-    return str(getattr(value, "name", value))
+    return str(getattr(value, "name", None) or getattr(value, "__name__", value))

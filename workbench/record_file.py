@@ -2,17 +2,14 @@
 
 import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..prover.files import FilePath
-from ..timeline.json_text import parse_json
+from ..prover.files import FilePath, read_json
 from ..timeline.trace_file import _INTEGER, _TEXT, _field, _is_setting, _is_time, _Kind, _rows
 
 FORMAT, VERSION = "msmlab-benchmark", 2
-LARGEST_FILE = 2**26  # bytes: some 100,000 measurements
 MOST_COLUMNS = 256  # a table has a cell for each name in each row, so names must not grow with rows
 CAUSES = ("invalid", "out of memory", "wrong answer", "error", "unfinished")
 
@@ -21,11 +18,7 @@ Document = dict[str, Any]
 
 def read_document(path: FilePath, what: str, format_name: str, newest: int) -> Document:
     """A JSON object that says it is of this format, in a version that we know."""
-    with Path(path).open("rb") as file:
-        data = file.read(LARGEST_FILE + 1)
-    if len(data) > LARGEST_FILE:
-        raise ValueError(f"a {what} has {LARGEST_FILE >> 20} MiB at most")
-    document = parse_json(data)
+    document = read_json(path)
     if not isinstance(document, dict) or document.get("format") != format_name:
         raise ValueError(f"this is not a {what}")
     version = _field(document, "version", _INTEGER)
@@ -53,7 +46,7 @@ def encode(environment: Document, measurements: list[Document], failures: list[D
 
 def decode(document: Document) -> tuple[Document, list[Document], list[Document]]:
     """The environment, measurements and failures, or a ValueError with the place and the cause."""
-    environment = _field(document, "environment", _OBJECT)
+    environment = _field(document, "environment", OBJECT)
     for name in environment:
         try:
             _field(environment, name, _ENVIRONMENT.get(name, _LABEL))
@@ -116,7 +109,8 @@ def _or_null(kind: _Kind) -> _Kind:
     return _Kind(f"{kind.description} or null", lambda value: value is None or kind.accepts(value))
 
 
-_OBJECT = _Kind("an object", lambda value: isinstance(value, dict))
+OBJECT = _Kind("an object", lambda value: isinstance(value, dict))
+DURATION = _Kind("a time that is not negative", _is_duration)
 _LABEL = _Kind("a string, a finite number, a flag, null or a list of those", _is_label)
 _CASE = _object_of("strings, finite numbers, flags, nulls and lists of those", _is_label)
 _SAMPLES = _Kind(
