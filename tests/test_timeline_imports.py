@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from supraseal_logs import ONE_WORKER, TWO_WORKERS, proof_lines
 
-from msmlab.timeline import Trace, imports
+from msmlab.timeline import Trace, imports, trace_file
 from msmlab.timeline.imports import InterleavedLogError, export_csv, import_trace, supraseal_stages
 from msmlab.timeline.span import Hold, Span
 
@@ -157,6 +157,7 @@ AS_A_SHEET = {
     "quoted": each_line(lambda line: ",".join(f'"{cell}"' for cell in line.split(","))),
     "semicolons": lambda text: "sep=;\n" + text.translate(semicolons),
     "thousands": lambda text: re.sub(r";1(\d{3})", r";1.\1", text.translate(semicolons)),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "tabs": lambda text: text.replace(",", "\t"),
     "margins": lambda text: ",Spans,,\n" + each_line(lambda line: f",{line},,")(text) + ",,,\n",
     "floats": lambda text: text.replace(",0,false", ",0.0,FALSE").replace("1 2", '"(1, 2)"'),
@@ -215,6 +216,7 @@ def test_an_order_is_inferred_only_without_after_and_says_so(read):
         ("stage,start_ms,end_ms\na,2,1\n", "line 2: end_ms is '1': that is before the start"),
         ('stage,start_ms,end_ms\n"a,0,1\n', "line 2: .*check its quotes"),
         (CSV.encode("cp1252"), "line 3: stage .* save the file as CSV UTF-8"),
+        (CSV + "Total,,,0,,1348.5,4391,\n", "line 5: id is 'Total': .* remove the row"),
         (CSV[:-12], "line 4 has 7 cells .* cut short"),
         (CSV.replace("1 2", "1 7"), "line 4: after is '1 7': no span has the id '7'"),
         (CSV.replace("1 2", "3"), "cycle"),
@@ -234,11 +236,11 @@ def test_a_fault_is_named_in_one_line(read, contents, message):
 
 
 def test_a_file_past_the_limits_is_refused(read):
-    with pytest.raises(ValueError, match="over the limit"):
+    with pytest.raises(ValueError, match="run: it has over 2,000,000 lines"):
         read(CSV + "\n" * imports.MOST_LINES)
     with Path("run").open("wb") as file:
-        file.truncate(imports.MOST_BYTES + 1)
-    with pytest.raises(ValueError, match="over the limit"):
+        file.truncate(trace_file.LARGEST_BYTES + 1)
+    with pytest.raises(ValueError, match=r"run: .* at most 256 MiB"):
         supraseal_stages("run")
 
 
@@ -272,7 +274,7 @@ def test_a_saved_trace_and_its_table_read_back(read):
     assert read(trace.spans.to_csv())._spans == trace._spans
 
 
-names = st.text("'=+-@ \t\r\n\",;aé1", max_size=5)
+names = st.text("'=+-@ \t\r\n\",;aé1\xa0", max_size=5)
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)

@@ -29,7 +29,7 @@ class Cell(NamedTuple):
         if "\N{REPLACEMENT CHARACTER}" in self.raw:
             raise self.error("this is not UTF-8: save the file as CSV UTF-8")
         guarded = self.raw.startswith("'") and _needs_guard(self.raw)
-        return self.raw[1:] if guarded else self.raw.strip()
+        return self.raw[1:] if guarded else _tidy(self.raw)
 
     def flag(self) -> bool:
         if (value := _FLAGS.get(self.raw.strip().casefold())) is None:
@@ -52,9 +52,13 @@ def guard(text: str) -> str:
     return f"'{text}" if _needs_guard(text) else text
 
 
+def _tidy(text: str) -> str:
+    return text.strip().replace("\N{NO-BREAK SPACE}", " ")
+
+
 def _needs_guard(text: str) -> bool:
     bare = text.lstrip("'")
-    return bare != bare.strip() or bare.startswith(("=", "+", "-", "@"))
+    return bare != _tidy(bare) or bare.startswith(("=", "+", "-", "@"))
 
 
 def numbers(cells: Sequence[Cell], delimiter: str) -> list[Decimal]:

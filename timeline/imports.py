@@ -19,7 +19,6 @@ from .trace import Trace
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_BYTES = 2**27
 MOST_LINES = 2_000_000
 _ORDERS = {"rebuilt": "order rebuilt from durations", "inferred": "order inferred from times"}
 
@@ -77,14 +76,10 @@ def _imported(
 def _reading(path: str | os.PathLike[str]) -> Generator[tuple[bytes, str], None, None]:
     """A file's bytes and text. Its name goes in front of any `ValueError`."""
     try:
-        with Path(path).open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > MOST_BYTES  # a pipe has no size
-            data = b"" if too_large else file.read(MOST_BYTES + 1)
-        lines = max(data.count(b"\n"), data.count(b"\r"))
-        if too_large or len(data) > MOST_BYTES or lines > MOST_LINES:
+        data = trace_file.read(path)
+        if max(data.count(b"\n"), data.count(b"\r")) > MOST_LINES:
             raise ValueError(
-                f"it is over the limit of {MOST_BYTES >> 20} MiB or {MOST_LINES:,} lines: "
-                "take a part of it, or of a log only the lines with CUZK_"
+                f"it has over {MOST_LINES:,} lines: take a part, or of a log the lines with CUZK_"
             )
         text = data.decode(json.detect_encoding(data), "replace")  # a log may hold any bytes
         if not text.strip():

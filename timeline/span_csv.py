@@ -90,6 +90,8 @@ def decode(text: str, header: Header) -> tuple[list[Span], str | None]:
     """The spans, and "inferred" or "rebuilt" if their dependencies were not recorded."""
     _check(header)
     rows = list(_rows(text, header))
+    if rows:
+        _refuse_totals(rows[-1])
     times = iter(numbers([row[end] for row in rows for end in ("start", "end")], header.delimiter))
     start_unit, end_unit = (_MS_IN[header.columns[end].note] for end in ("start", "end"))
     intervals = [(next(times) * start_unit, next(times) * end_unit) for _ in rows]
@@ -132,6 +134,14 @@ def _check(header: Header) -> None:
             )
     if "after" in columns and "id" not in columns:
         raise ValueError(f"{place}: the after column lists ids: add an id column")
+
+
+def _refuse_totals(last: dict[str, Cell]) -> None:
+    """A span may be called "total", but it would have an id and a lane if the others do."""
+    names = [last[name] for name in ("id", "stage", "resource") if name in last]
+    filled = [cell for cell in names if cell.raw.strip()]
+    if len(filled) == 1 and re.fullmatch(r"(grand )?totals?:?|sum", filled[0].text().casefold()):
+        raise filled[0].error("this looks like a row of totals: remove the row, or rename it")
 
 
 def _rows(text: str, header: Header) -> Iterator[dict[str, Cell]]:

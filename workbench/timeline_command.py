@@ -14,7 +14,7 @@ from ..timeline import Trace, plot_timelines
 from ..timeline.atomic import write_atomically
 from ..timeline.imports import InterleavedLogError, import_trace
 from ..timeline.legend import printable
-from .outputs import require_writable
+from .arguments import require_writable
 from .reports import print_table
 
 if TYPE_CHECKING:
