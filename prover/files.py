@@ -25,6 +25,10 @@ _KINDS = {
     b"wtns": "a .wtns witness",
     b"r1cs": "an .r1cs circuit",
     b"ptau": "a .ptau ceremony file",
+    b"\x1f\x8b\x08": "a gzip archive",
+    b"\xfd7zX": "an xz archive",
+    b"\x28\xb5\x2f\xfd": "a zstd archive",
+    b"PK\x03\x04": "a zip archive",
 }
 
 
@@ -61,8 +65,8 @@ def map_file(path: FilePath, *, small: bool = False) -> NDArray[np.uint8]:
 
 
 def kind_of(start: bytes) -> str | None:
-    """Which of circom's and snarkjs's binary files begins so, in words."""
-    return _KINDS.get(start[:4])
+    """The binary file that begins with these four bytes, in words. No encoded point does."""
+    return next((kind for magic, kind in _KINDS.items() if start.startswith(magic)), None)
 
 
 def has_magic(data: NDArray[np.uint8]) -> bool:

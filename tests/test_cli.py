@@ -1,8 +1,10 @@
 """The `msmlab` command: its exit statuses, its one-line errors and its files."""
 
+import importlib.metadata
 import itertools
 import json
 import lzma
+import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from bellman_files import CUBE, Setup
 from circom_files import DEGENERATE, R, bad_point, json_point, r1cs, read_json, squarings, wtns
 
 from msmlab.curves import G1
+from msmlab.prover import circom
 from msmlab.timeline import Trace
 from msmlab.workbench import Record, benchmarks, cli, doctor
 
@@ -218,6 +221,19 @@ def replaced(command, position, argument):
         (replaced(SETUP, 3, "absent/key.vk"), "no such folder"),
         (replaced(VERIFY, 3, "key.vk"), "1,060 bytes where a proof has 192"),
         (["demo", "--out", "public.json"], "public.json: File exists"),
+        (["notebooks", "public.json"], "public.json: File exists"),
+        (["timeline", "circuit.zkey"], "circuit.zkey: "),
+        (["setup", "circuit.r1cs", "pot.ptau", "new.zkey"], "pot.ptau: this is a .ptau ceremony"),
+        (replaced(SETUP, 2, "circuit.zkey"), "proving key, which the output would replace"),
+        (replaced(PROVE, 3, "circuit.r1cs"), "circuit, which the output would replace"),
+        (replaced(PROVE_R1CS, 3, "linked.params"), "linked.params: named twice"),
+        (replaced(PROVE, 2, "long.wtns"), "6 wires (checked against circuit.zkey)"),
+        (replaced(PROVE_R1CS, 2, "long.wtns"), "6 wires (checked against circuit.r1cs)"),
+        (PROVE_R1CS, "it has 5 wires, not 6 (checked against circuit.r1cs)"),
+        (replaced(VERIFY, 2, "few.json"), "(checked against verification_key.json)"),
+        (replaced(VERIFY, 1, "circuit.zkey"), "snarkjs zkey export verificationkey"),
+        (replaced(VERIFY, 3, "witness.wtns"), "witness.wtns: this is not JSON but a .wtns"),
+        (replaced(VERIFY, 2, "two\nlines\x1b"), r"two\nlines\x1b: No such file"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
@@ -225,6 +241,8 @@ def test_unusable_input_exits_with_2_and_writes_nothing(msmlab, command, expecte
     Path("folder").mkdir()
     Path("key.params").write_bytes(Setup.seeded(CUBE, 0).params())
     Path("key.vk").write_bytes(Setup.seeded(CUBE, 0).vk())
+    Path("linked.params").hardlink_to("key.params")
+    Path("pot.ptau").write_bytes(b"ptau and a ceremony's work")
     Path("short.zkey").write_bytes(Path("circuit.zkey").read_bytes()[:1000])
     Path("long.wtns").write_bytes(wtns([1, 252, 13, 3, 11, 33, 0]))
     stray = {"pi_b": json_point(bad_point("G2", "is outside the subgroup"))}
@@ -244,6 +262,43 @@ def test_unusable_input_exits_with_2_and_writes_nothing(msmlab, command, expecte
 def test_unusable_arguments_exit_with_2(msmlab, arguments):
     result = msmlab(*arguments.split())
     assert result.status == 2 and "Usage" in result.err and not result.out
+
+
+def test_a_folder_that_cannot_be_written_to_is_found_before_the_work(msmlab, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # modes would not stop the superuser
+    assert "new-proof.json: its folder cannot be written to" in msmlab(*PROVE).complaint
+
+
+def test_running_out_of_memory_names_the_file(msmlab, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(circom, "_read_matrices", exhausted)
+    assert msmlab(*PROVE) == (2, "", "msmlab: circuit.zkey: out of memory\n")
+
+
+def test_a_missing_package_is_one_line(msmlab, monkeypatch):
+    assert msmlab(*PROVE, "--trace", "trace.json").status == 0
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    result = msmlab("timeline", "trace.json")
+    assert result.status == 2 and "pandas" in result.complaint and "doctor" in result.complaint
+
+
+def test_version(msmlab):
+    assert msmlab("--version") == (0, f"msmlab {importlib.metadata.version('msmlab')}\n", "")
+
+
+def test_notebooks_are_copied_and_edits_are_kept(msmlab):
+    ours = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+    assert msmlab("notebooks").out.count(": copied\n") == len(ours) > 3
+    copies = sorted(Path("msmlab-notebooks").iterdir())
+    assert [(c.name, c.read_bytes()) for c in copies] == [(n.name, n.read_bytes()) for n in ours]
+    copies[0].write_text("my edits")
+    copies[1].unlink()
+    result = msmlab("notebooks", "msmlab-notebooks")
+    outcomes = [line.split()[1] for line in result.out.splitlines()]
+    assert result.status == 0 and outcomes[:3] == ["kept,", "copied", "already"]
+    assert copies[0].read_text() == "my edits" and copies[1].read_bytes() == ours[1].read_bytes()
 
 
 def test_the_status_reaches_the_shell(samples, tmp_path):

@@ -10,14 +10,14 @@ from ..prover.circuit import require_fit
 from ..prover.files import naming
 from ..runtime import get_device
 from ..timeline import Recorder
-from .arguments import DeviceOption, require_writable
+from .arguments import DeviceOption, file_argument, file_option, require_writable
 from .timing import WrongAnswerError
 
 
 def setup(
-    r1cs: Annotated[Path, typer.Argument(help="The circuit.")],
-    key: Annotated[Path, typer.Argument(help="Where to write the proving key (.params).")],
-    vk: Annotated[Path, typer.Argument(help="Where to write the verifying key (.vk).")],
+    r1cs: Annotated[Path, file_argument("The circuit.")],
+    key: Annotated[Path, file_argument("Where to write the proving key (.params).")],
+    vk: Annotated[Path, file_argument("Where to write the verifying key (.vk).")],
     device: DeviceOption = "auto",
 ) -> None:
     """Make a key in bellman's format, FOR RESEARCH ONLY: one process sees all its secrets."""
@@ -29,15 +29,15 @@ def setup(
 
 
 def prove(
-    key: Annotated[Path, typer.Argument(help="A snarkjs .zkey or a bellman .params.")],
-    witness: Annotated[Path, typer.Argument(help="A .wtns file.")],
-    proof: Annotated[Path, typer.Argument(help="Where to write JSON (*.json) or 192 bytes.")],
-    public: Annotated[Path, typer.Argument(help="Where to write the public inputs.")],
-    r1cs: Annotated[Path | None, typer.Option(help="The circuit, which a .params needs.")] = None,
+    key: Annotated[Path, file_argument("A snarkjs .zkey or a bellman .params.")],
+    witness: Annotated[Path, file_argument("A .wtns file.")],
+    proof: Annotated[Path, file_argument("Where to write JSON (*.json) or 192 bytes.")],
+    public: Annotated[Path, file_argument("Where to write the public inputs.")],
+    r1cs: Annotated[Path | None, file_option("The circuit, which a .params needs.")] = None,
     blinding: Annotated[
         str | None, typer.Option(metavar="R,S", help="For tests only: it gives the witness away.")
     ] = None,
-    trace: Annotated[Path | None, typer.Option(help="Save the stages' spans here.")] = None,
+    trace: Annotated[Path | None, file_option("Save the stages' spans here.")] = None,
     placement: Annotated[str, typer.Option(help="fast or reference.")] = "fast",
     trust_key: Annotated[
         bool, typer.Option("--trust-key", help="Skip its subgroup check.")
@@ -82,9 +82,9 @@ def prove(
 
 
 def verify(
-    vk: Annotated[Path, typer.Argument(help="snarkjs's verification_key.json or bellman's .vk.")],
-    public: Annotated[Path, typer.Argument(help="A JSON list of the public inputs.")],
-    proof: Annotated[Path, typer.Argument(help="snarkjs's proof.json or bellman's 192 bytes.")],
+    vk: Annotated[Path, file_argument("snarkjs's verification_key.json or bellman's .vk.")],
+    public: Annotated[Path, file_argument("A JSON list of the public inputs.")],
+    proof: Annotated[Path, file_argument("snarkjs's proof.json or bellman's 192 bytes.")],
 ) -> None:
     """Check a Groth16 proof."""
     loaded = groth16.load_verifying_key(vk), groth16.load_public(public), groth16.load_proof(proof)
