@@ -1,6 +1,9 @@
 import errno
 import os
+import signal
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -40,6 +43,28 @@ def test_a_failure_leaves_the_earlier_file_whole(tmp_path, monkeypatch, failure)
         write_atomically(path, b"later")
     assert path.read_bytes() == b"earlier"
     assert list(tmp_path.iterdir()) == [path]
+
+
+KILLED = """
+import os, sys
+from msmlab.timeline.atomic import write_atomically
+
+def pieces():
+    yield bytes(2**20)
+    os.kill(os.getpid(), int(sys.argv[2]))
+
+write_atomically(sys.argv[1], pieces())
+"""
+
+
+@pytest.mark.parametrize("kill", [signal.SIGKILL, signal.SIGTERM], ids=lambda kill: kill.name)
+def test_a_kill_in_the_middle_leaves_the_earlier_file_whole(tmp_path, kill):
+    path = tmp_path / "out"
+    path.write_bytes(b"earlier")
+    done = subprocess.run([sys.executable, "-c", KILLED, path, str(kill.value)])
+    assert done.returncode == -kill and path.read_bytes() == b"earlier"
+    (part,) = tmp_path.glob(".msmlab-*.tmp")
+    assert part.stat().st_size == 2**20
 
 
 @pytest.mark.parametrize(("name", "kind"), [("no/out", FileNotFoundError), ("", IsADirectoryError)])
