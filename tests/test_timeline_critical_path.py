@@ -1,17 +1,9 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pipeline_runs import simulated, span
 
-from msmlab.timeline import Recorder, Trace
-from msmlab.timeline.span import Span
-
-
-def span(id, stage, resource, start_ms, end_ms, *after, wait=False):
-    return Span(id, stage, resource, None, wait, start_ms, end_ms, after)
-
-
-def simulated(*spans):
-    return Trace(spans, origin="simulated")
+from msmlab.timeline import Recorder
 
 
 def segments(trace):

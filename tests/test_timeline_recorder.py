@@ -1,12 +1,15 @@
 import math
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import count
 
 import pytest
 
 from msmlab.timeline import Recorder
+from msmlab.timeline.recorder import NO_RECORDER
 
 
 @pytest.fixture
@@ -141,3 +144,87 @@ def test_recording_imports_neither_pandas_nor_matplotlib():
         "assert not {'pandas', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_holds_and_settings_reach_the_trace_on_the_spans_clock(recorder):
+    recorder.add("ntt", "cuda:0", 50, 52)
+    recorder.add_hold("memory", "pending", 51, 53, job=2, size_bytes=64)
+    recorder.add_hold("lock", "cuda:0", 49.5, 52)
+    trace = recorder.trace(settings={"workers": 2})
+    assert (trace.settings, trace.duration_ms) == ({"workers": 2}, 2000)
+    assert trace.holds.to_dict("list") == {
+        "kind": ["lock", "memory"],
+        "name": ["cuda:0", "pending"],
+        "job": [None, 2],
+        "start_ms": [-500, 1000],
+        "end_ms": [2000, 3000],
+        "size_bytes": [0, 64],
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "end_s", "size"),
+    [("mutex", 2, 0), ("lock", 0, 0), ("lock", math.nan, 0), ("memory", 2, -1)],
+)
+def test_an_impossible_hold_is_refused_and_spoils_nothing(recorder, kind, end_s, size):
+    with pytest.raises(ValueError, match=r"not of 'mutex'|cannot be held"):
+        recorder.add_hold(kind, "name", 1, end_s, size_bytes=size)
+    assert recorder.trace().holds.empty
+
+
+def test_holds_with_no_finished_span_begin_at_0(recorder):
+    recorder.add_hold("lock", "cuda:0", 50, 52)
+    assert recorder.trace().holds.start_ms.tolist() == [0]
+
+
+def test_naming_a_thread_moves_only_its_own_caller_spans(recorder):
+    def run():
+        for lane in "caller", "cpu":
+            with recorder.span("step", lane):
+                pass
+
+    with ThreadPoolExecutor(1, initializer=recorder.name_thread, initargs=["worker 0"]) as pool:
+        pool.submit(run).result()
+    run()
+    assert recorder.trace().spans.resource.tolist() == ["worker 0", "cpu", "caller", "cpu"]
+
+
+def test_nvtx_ranges_nest_as_the_spans_do_and_close_on_an_error(monkeypatch):
+    calls = []
+
+    @contextmanager
+    def annotate(message, domain, payload):
+        calls.append((message, domain, payload))
+        try:
+            yield
+        finally:
+            calls.append(f"end {message}")
+
+    monkeypatch.setitem(sys.modules, "nvtx", types.SimpleNamespace(annotate=annotate))
+    for recorder in Recorder(), Recorder(nvtx=True):
+        with pytest.raises(KeyError), recorder.span("prove", "cpu"), recorder.nvtx_range("ntt", 3):
+            raise KeyError
+        assert recorder.trace().spans.stage.tolist() == ["prove"]
+    assert calls == [("prove", "msmlab", None), ("ntt", "msmlab", 3), "end ntt", "end prove"]
+
+
+def test_the_real_nvtx_takes_our_ranges():
+    pytest.importorskip("nvtx")
+    recorder = Recorder(nvtx=True)
+    with recorder.span("G₂ tail", "cpu", job=3), recorder.span("sort", "cpu"):
+        pass
+    assert recorder.trace().spans.stage.tolist() == ["G₂ tail", "sort"]
+
+
+def test_a_missing_nvtx_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvtx", None)
+    with pytest.raises(ImportError, match="need the package nvtx"):
+        Recorder(nvtx=True)
+
+
+def test_the_absent_recorder_is_false_and_keeps_nothing():
+    with NO_RECORDER.span("ntt", "cpu"):
+        NO_RECORDER.add("ntt", "cuda:0", 1, 2)
+        NO_RECORDER.add_hold("lock", "cuda:0", 1, 2)
+    assert Recorder() and not NO_RECORDER
+    assert NO_RECORDER.trace().spans.empty and NO_RECORDER.trace().holds.empty

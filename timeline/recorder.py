@@ -144,7 +144,8 @@ class Recorder:
         with self._lock:
             entries, held = list(self._entries), list(self._holds)
         finished = {entry.handle.id for entry in entries}
-        zero_s = min((entry.start_s for entry in entries), default=0.0)
+        starts_s = [entry.start_s for entry in entries] or [hold[3] for hold in held]
+        zero_s = min(starts_s, default=0.0)
 
         def to_span(entry: _Entry) -> Span:
             causes = (*entry.thread_order, *entry.handle.after)

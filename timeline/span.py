@@ -11,6 +11,8 @@ Origin = Literal["measured", "simulated", "imported"]
 Held = Literal["lock", "memory"]
 Settings = dict[str, str | int | float | bool | None]
 
+_LONGEST_MS = 1e12  # 31 years, which 64 bits still hold in nanoseconds
+
 
 @dataclass(frozen=True, slots=True)
 class Span:
@@ -42,8 +44,12 @@ def check_holds(holds: Sequence[Hold]) -> None:
     for position, hold in enumerate(holds):
         if not 0 <= hold.end_ms - hold.start_ms < math.inf:
             raise ValueError(f"hold {position} must run forwards, for a finite time")
+        if max(-hold.start_ms, hold.end_ms) > _LONGEST_MS:
+            raise ValueError(f"hold {position} is over {_LONGEST_MS:g} ms from the run's start")
         if hold.size_bytes < 0:
             raise ValueError(f"hold {position} has a negative size")
+    if sum(hold.size_bytes for hold in holds) >= 2**63:
+        raise ValueError("the holds' sizes add up to 2^63 bytes or more")
 
 
 def check_spans(spans: Sequence[Span]) -> None:
@@ -56,6 +62,8 @@ def check_spans(spans: Sequence[Span]) -> None:
             raise ValueError(f"span {span.id} has a time that is not finite")
         if span.end_ms < span.start_ms:
             raise ValueError(f"span {span.id} ends before it starts")
+        if span.end_ms > _LONGEST_MS:
+            raise ValueError(f"span {span.id} ends over {_LONGEST_MS:g} ms after the run's start")
         graph[span.id] = span.after
     for span in spans:
         for cause in span.after:

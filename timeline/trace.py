@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from . import trace_file
+from . import perfetto, trace_file
 from .atomic import write_atomically
-from .critical_path import critical_path
+from .critical_path import Dependencies, Segment
+from .devices import device_lanes
+from .jobs import Job, jobs
+from .slack import slack
 from .span import Hold, Origin, Settings, Span, check_holds, check_spans
+from .steady import Steady, steady_state
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +28,8 @@ class Trace:
     """The spans of one run, in order of their start, on a clock that begins at 0.
 
     Get one from `Recorder.trace` or `Trace.load`. Each table is made afresh, so changing one
-    leaves the trace as it was, and pandas is imported only when the first is asked for.
+    leaves the trace as it was, and pandas is imported only when the first is asked for. Each
+    has the trace's origin in `attrs["origin"]`.
     """
 
     def __init__(
@@ -39,17 +45,24 @@ class Trace:
         ordered = sorted(spans, key=lambda span: (span.start_ms, span.id))
         zero_ms = ordered[0].start_ms if ordered else 0.0
         self._spans = _shifted(ordered, zero_ms)
-        self._holds = _shifted(sorted(holds, key=lambda hold: hold.start_ms), zero_ms)
         check_spans(self._spans)
-        check_holds(self._holds)
+        held = _shifted(list(holds), zero_ms)
+        check_holds(held)
+        self._holds = tuple(sorted(held, key=lambda hold: hold.start_ms))
         self.settings: Settings = dict(settings or {})
         self.origin: Origin = origin
         self.title = title
         self.device = device
 
     def __repr__(self) -> str:
+        name = f"Trace {self.title!r}" if self.title else "Trace"
         size = f"{len(self._spans)} spans, {self.duration_ms:.1f} ms"
-        return f"<Trace {self.title!r}: {size}, {self.origin}>"
+        return f"<{name}: {size}, {self.origin}{f' ({self.device})' if self.device else ''}>"
+
+    def _repr_html_(self) -> str:
+        from .summary import html
+
+        return html(self)
 
     @property
     def duration_ms(self) -> float:
@@ -61,7 +74,14 @@ class Trace:
         """A row a span: id, stage, resource, job, wait, start_ms, end_ms, after."""
         from .tables import span_table
 
-        return span_table(self._spans)
+        return self._labelled(span_table(self._spans))
+
+    @property
+    def holds(self) -> pd.DataFrame:
+        """A row a hold of a lock or of memory: kind, name, job, start_ms, end_ms, size_bytes."""
+        from .tables import hold_table
+
+        return self._labelled(hold_table(self._holds))
 
     def critical_path(self) -> pd.DataFrame:
         """The consecutive segments that decided the run's length, and add up to it.
@@ -71,7 +91,7 @@ class Trace:
         """
         from .tables import path_table
 
-        return path_table(critical_path(self._spans))
+        return self._labelled(path_table(self._path))
 
     def stage_times(self) -> pd.DataFrame:
         """A row for each stage on each resource, in order of first appearance.
@@ -81,23 +101,124 @@ class Trace:
         """
         from .tables import stage_table
 
-        return stage_table(self._spans, critical_path(self._spans))
+        return self._labelled(stage_table(self._spans, self._path))
+
+    def slack(self) -> pd.DataFrame:
+        """How much longer one span of a stage could take without lengthening the run.
+
+        A row for each stage of work on each resource: stage, resource, count, and over its spans
+        min_slack_ms, median_slack_ms and max_slack_ms.
+        """
+        from .tables import slack_table
+
+        return self._labelled(slack_table(self._spans, slack(self._spans, self._dependencies)))
+
+    def idle_gaps(self, device: str | None = None) -> pd.DataFrame:
+        """Every gap in the work of each device, or of the lane `device`, and what it waited for.
+
+        A gap has a row for each cause in turn: device, gap (its number), then the id, cause (the
+        stage), resource, job and wait of that span, start_ms, end_ms, duration_ms and lock_held.
+        """
+        from .tables import gap_table
+
+        lanes = device_lanes(self._spans, self._holds, device)
+        return self._labelled(gap_table(lanes, (0.0, self.duration_ms), self._dependencies))
+
+    def device_use(self, steady: bool = False, device: str | None = None) -> pd.DataFrame:
+        """A row for each device, or for the lane `device`, over the run or its steady state.
+
+        Columns: device, busy_ms and busy_share (some work was running), lock_held_ms and
+        lock_held_share (NaN if no lock was recorded), idle_ms.
+        """
+        from .tables import use_table
+
+        window = self.steady_state() if steady else (0.0, self.duration_ms)
+        return self._labelled(use_table(device_lanes(self._spans, self._holds, device), window))
+
+    def latencies(self) -> pd.DataFrame:
+        """A row a job: job, start_ms, end_ms, and latency_ms, which is working_ms + waiting_ms.
+
+        A job that did not finish has only a start.
+        """
+        from .tables import latency_table
+
+        return self._labelled(latency_table(self._jobs))
+
+    def steady_state(self) -> tuple[float, float]:
+        """The milliseconds at which the ramp-up is over and the drain begins.
+
+        A run with too few jobs to have such a part raises a `ValueError`.
+        """
+        return self._steady.start_ms, self._steady.end_ms
+
+    def throughput(self) -> float:
+        """Proofs a second in the `steady_state`."""
+        return self._steady.jobs_per_s
+
+    def memory(self) -> pd.DataFrame:
+        """A step curve for each sort of memory: name, time_ms, and held_bytes from then on."""
+        from .tables import memory_table
+
+        return self._labelled(memory_table(self._holds))
+
+    def summary(self) -> pd.DataFrame:
+        """One row, with NaN for what the trace cannot tell. `pd.concat` makes a table of several.
+
+        Columns: title, origin, device, jobs (finished), duration_ms, proofs_per_s,
+        median_latency_ms, the devices' mean busy_share and lock_held_share in the steady state,
+        and peak_pending_bytes.
+        """
+        from .summary import summary_table
+
+        return self._labelled(summary_table(self))
+
+    def to_perfetto(self, path: str | os.PathLike[str]) -> None:
+        """Write Chrome's trace JSON, with an arrow for each dependency, for Perfetto to open."""
+        about = {"title": self.title, "origin": self.origin, "device": self.device}
+        write_atomically(path, perfetto.encode(self._spans, self._holds, self._path, about))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trace as JSON. A failure leaves an earlier file at `path` whole."""
         contents = trace_file.Contents(
             self._spans, self._holds, self.origin, self.title, self.device, self.settings
         )
-        write_atomically(path, trace_file.encode(contents))
+        with _naming(path):
+            write_atomically(path, trace_file.encode(contents))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Trace:
         """Read a saved trace. A malformed or newer file raises a `ValueError` that says why."""
-        data = Path(path).read_bytes()
-        try:
-            return cls(**trace_file.decode(data)._asdict())
-        except ValueError as error:
-            raise ValueError(f"{os.fspath(path)}: {error}") from None
+        with _naming(path):
+            return cls(**trace_file.decode(trace_file.read(path))._asdict())
+
+    @cached_property
+    def _dependencies(self) -> Dependencies:
+        return Dependencies(self._spans)
+
+    @cached_property
+    def _path(self) -> list[Segment]:
+        return self._dependencies.path_to_end()
+
+    @cached_property
+    def _jobs(self) -> list[Job]:
+        return jobs(self._spans)
+
+    @cached_property
+    def _steady(self) -> Steady:
+        devices = {lane.name for lane in device_lanes(self._spans, self._holds)}
+        return steady_state(self._jobs, self._path, devices)
+
+    def _labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        table.attrs["origin"] = self.origin
+        return table
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Generator[None, None, None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
 
 
 def _shifted(items: list[_Timed], zero_ms: float) -> tuple[_Timed, ...]:

@@ -1,9 +1,11 @@
 """The trace file: versioned JSON, a span a line. docs/timeline.md describes it."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import fields
+from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from .json_text import parse_json
@@ -11,6 +13,8 @@ from .span import Held, Hold, Origin, Settings, Span
 
 FORMAT = "msmlab-trace"
 VERSION = 1
+LARGEST_BYTES = 256 * 2**20
+MOST_BRACKETS = 2_500_000  # a span opens two, and a hold one
 
 
 class Contents(NamedTuple):
@@ -29,18 +33,48 @@ def encode(contents: Contents) -> bytes:
         "origin": contents.origin,
         "title": contents.title,
         "device": contents.device,
-        "settings": contents.settings,
     }
-    fields = "".join(f' "{name}": {json.dumps(value)},\n' for name, value in header.items())
-    spans, holds = (
-        ",".join(f"\n  {json.dumps(asdict(row))}" for row in rows)
-        for rows in (contents.spans, contents.holds)
-    )
-    return f'{{\n{fields} "spans": [{spans}\n ],\n "holds": [{holds}\n ]\n}}\n'.encode()
+    if contents.settings:
+        header["settings"] = _storable(contents.settings)
+    parts = [f' "{name}": {json.dumps(value)}' for name, value in header.items()]
+    parts.append(f' "spans": [{_lines(contents.spans, Span)}\n ]')
+    if holds := _lines(contents.holds, Hold):
+        parts.append(f' "holds": [{holds}\n ]')
+    return ("{\n" + ",\n".join(parts) + "\n}\n").encode()
+
+
+def _lines(rows: Iterable[Any], kind: type[Span | Hold]) -> str:
+    names, to_json = [field.name for field in fields(kind)], json.JSONEncoder(default=_plain).encode
+    return ",".join(f"\n  {to_json({name: getattr(row, name) for name in names})}" for row in rows)
+
+
+def _storable(settings: Settings) -> Settings:
+    """What is saved must load again."""
+    plain = {str(name): _plain(value) for name, value in settings.items()}
+    for name, value in plain.items():
+        if not _is_setting(value):
+            raise ValueError(f"the setting {name!r} is not a string, finite number, flag or None")
+    return plain
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def read(path: str | os.PathLike[str]) -> bytes:
+    """A file's bytes, unless there are too many. A pipe has no size, so the read is limited too."""
+    with Path(path).open("rb") as file:
+        fits = os.fstat(file.fileno()).st_size <= LARGEST_BYTES
+        if fits and len(data := file.read(LARGEST_BYTES + 1)) <= LARGEST_BYTES:
+            return data
+    raise ValueError(f"a trace file may have at most {LARGEST_BYTES // 2**20} MiB")
 
 
 def decode(data: bytes) -> Contents:
     """Read a file's bytes, or raise a one-line `ValueError` with the place and the cause."""
+    if data.count(b"[") + data.count(b"{") > MOST_BRACKETS:
+        raise ValueError(f"a trace file may have at most {MOST_BRACKETS:,} lists and objects")
     document = parse_json(data)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'not a trace file: it lacks "format": "{FORMAT}"')
@@ -53,7 +87,10 @@ def decode(data: bytes) -> Contents:
     return Contents(
         spans=_rows(document, "spans", _span),
         holds=_rows(document, "holds", _hold),
-        settings=_field(document, "settings", _SETTINGS),
+        settings={
+            _printable(name): _printable(value)
+            for name, value in _field(document, "settings", _SETTINGS).items()
+        },
         origin=_field(document, "origin", _ORIGIN),
         title=_field(document, "title", _TEXT),
         device=_field(document, "device", _TEXT),
@@ -106,7 +143,14 @@ def _field(record: dict[str, Any], name: str, kind: _Kind) -> Any:
         raise ValueError(f'"{name}" is missing')
     if not kind.accepts(record[name]):
         raise ValueError(f'"{name}" must be {kind.description}')
-    return record[name]
+    return _printable(record[name])
+
+
+def _printable(value: Any) -> Any:
+    """JSON can spell half a surrogate pair, which no terminal or plot can show. It becomes "?"."""
+    if isinstance(value, str) and not value.isascii():
+        return value.encode(errors="replace").decode()
+    return value
 
 
 def _is_integer(value: Any) -> bool:
