@@ -120,7 +120,8 @@ class PendingProof:
                 try:
                     with job.recorder.span("epilogue", CALLER, job=job.number) as span:
                         span.after.append(job.start_span)
-                        self._proof = stages.epilogue(job.key, job.sums, *job.blinding)
+                        proof = stages.epilogue(job.key, job.sums, *job.blinding)
+                    self._proof = proof
                 except Exception as error:
                     job.fail(error)
             job.free()

@@ -1,7 +1,9 @@
 """The settings that a real pipeline and a simulated one share."""
 
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,12 @@ class Arrangement:
         workers = f"{self.workers} worker" + "s" * (self.workers > 1)
         where = f" on each of {devices} devices" * (devices > 1)
         return f"{'start/finalize' if self.split else 'monolithic'}, {workers}{where}"
+
+
+def arrangement_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What a trace's settings say of its arrangement and its number of devices."""
+    names = ["devices", *(field.name for field in fields(Arrangement))]
+    return {name: settings[name] for name in names if name in settings}
 
 
 def at_least_one(name: str, value: object) -> int:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from statistics import median
 from typing import TYPE_CHECKING, Any, Self
 
-from .arrangement import Arrangement, at_least_one
+from .arrangement import Arrangement, arrangement_in, at_least_one
 from .calibration import typical_steps
 from .lanes import POOL, THREADS_OF
 from .steps import BESIDE, Place, Step, check_steps
@@ -55,7 +55,6 @@ class Model:
             None if settings.get(name) is None else at_least_one(name, settings[name])
             for name in ("cores", THREADS_OF + POOL)
         )
-        names = ["devices", *(setting.name for setting in fields(Arrangement))]
         pending = _typical_bytes(trace, "pending")
         return cls(
             typical_steps(trace, cores, pool_threads),
@@ -64,7 +63,7 @@ class Model:
             working_bytes=max(_typical_bytes(trace, "working") - pending, 0),
             pending_bytes=pending,
             device=trace.device,
-            defaults={name: settings[name] for name in names if name in settings},
+            defaults=arrangement_in(settings),
         )
 
     def speed_up(self, factors: Mapping[str, float]) -> Self:

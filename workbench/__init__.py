@@ -1,7 +1,9 @@
 """What a researcher does with the kernels: make workloads, time them, and keep the records."""
 
+from .arrangements import compare_runs, run_four_ways, run_pipeline
 from .benchmarks import bench_batch_add, bench_msm, bench_ntt
 from .circuits import generate_circuit, repeat_circuit
+from .cluster_proofs import ClusterProver, ProofBatch
 from .comparison import Comparison, compare, compare_configs
 from .costs import formula_cost
 from .demo import prove_monolithic, prove_split
@@ -17,9 +19,11 @@ from .tuning import Tuning
 from .workloads import random_scalars
 
 __all__ = [
+    "ClusterProver",
     "Comparison",
     "Failure",
     "Measurement",
+    "ProofBatch",
     "Record",
     "Sweep",
     "Tuning",
@@ -32,6 +36,7 @@ __all__ = [
     "bench_prove",
     "compare",
     "compare_configs",
+    "compare_runs",
     "formula_cost",
     "generate_circuit",
     "plot_records",
@@ -42,6 +47,8 @@ __all__ = [
     "random_scalars",
     "recorded",
     "repeat_circuit",
+    "run_four_ways",
+    "run_pipeline",
     "sample",
     "sweep",
 ]

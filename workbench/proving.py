@@ -15,7 +15,7 @@ from .circuits import Workload, generate_circuit
 from .records import Measurement
 from .timing import measure
 
-_Prepared = dict[tuple[Any, ...], tuple[Workload, ProvingKey, float]]
+Prepared = dict[tuple[Any, ...], tuple[Workload, ProvingKey, float]]
 
 
 def bench_prove(
@@ -39,7 +39,7 @@ def bench_prove(
 
 
 def measure_proof(
-    latest: _Prepared,
+    latest: Prepared,
     log_size: int,
     device: str | Device,
     repeats: int,
@@ -51,7 +51,7 @@ def measure_proof(
     """`bench_prove` for a series of cases, which keeps its last workload and key in `latest`."""
     chosen: Any = get_device(device)
     settings = placement if isinstance(placement, Placement) else Placement.preset(placement)
-    (circuit, witness), key, ready_s = _prepared(latest, log_size, full_share, chosen)
+    (circuit, witness), key, ready_s = prepared(latest, log_size, full_share, chosen)
     if chosen.is_cuda and (memory_limit or settings.key == "streamed"):
         key = key.to("cpu")  # as it is after loading, so that the card does not hold it too
         latest[log_size, full_share, chosen] = Workload(circuit, witness), key, ready_s
@@ -74,8 +74,8 @@ def measure_proof(
     return replace(result, figures={"ready_s": ready_s, **peaks})
 
 
-def _prepared(
-    latest: _Prepared, log_size: int, full_share: float, device: Device
+def prepared(
+    latest: Prepared, log_size: int, full_share: float, device: Device
 ) -> tuple[Workload, ProvingKey, float]:
     """A workload, its key, and the seconds that they took."""
     if (wanted := (log_size, full_share, device)) not in latest:
