@@ -6,7 +6,8 @@ import sys
 import pandas as pd
 import pytest
 
-from msmlab.workbench import plot_tables
+from msmlab.curves import G2
+from msmlab.workbench import Failure, Measurement, Record, plot_records, plot_tables
 
 TABLE = pd.DataFrame(
     {"sort": [1.0, 2.0, 3.0], "reduce": [4.0, None, 1500.0]},
@@ -68,6 +69,62 @@ def test_what_cannot_be_drawn_is_refused(tables, kind, message):
         plot_tables(tables, "Stages", "ms", kind=kind)
 
 
-def test_importing_leaves_matplotlib_alone():
-    code = "import sys, msmlab.workbench; assert 'matplotlib' not in sys.modules"
+@pytest.mark.parametrize("kind", ["lines", "log", "bars", "stacked"])
+def test_names_stay_text(kind):
+    odd = "$x_{$"
+    table = pd.DataFrame([[1, 2], [3, 4]], pd.Index([odd, "<b>\0"], name=odd), [odd, "_hidden"])
+    figure = plot_tables({odd: table}, odd, odd, kind=kind)
+    assert figure._repr_png_()
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [odd, "_hidden"]
+    assert [text.get_text() for text in figure.axes[0].get_xticklabels()] == [odd, "<b>\\x00"]
+
+
+def record(device="a GPU", failures=(), **facts):
+    rows = [
+        Measurement("msm", {"group": group, "log_size": 8, "window": w}, [w * k], {"sort": w / 2})
+        for group, k in (("G1", 1), ("G2", 3))
+        for w in (6, 4, 5)
+    ]
+    return Record({"device": device} | facts, rows, list(failures))
+
+
+def test_a_record_is_drawn_against_what_varies_most():
+    figure = plot_records(record(failures=[Failure("msm", {"window": 99}, "invalid", "")]))
+    (axes,) = figure.axes
+    assert figure.get_suptitle() == "msm: log_size 8"
+    assert (axes.get_title(), axes.get_xlabel()) == ("a GPU; 1 failed", "window")
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["G1", "G2"]
+    assert axes.lines[1].get_xydata().tolist() == [[4, 12], [5, 15], [6, 18]]
+
+
+def test_rows_and_columns_can_be_chosen():
+    (axes,) = plot_records(record(), x="group", y="sort_ms", where={"group": G2}).axes
+    assert [bar.get_height() for bar in axes.patches] == [3, 2, 2.5]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["G2"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_different_devices_warn():
+    figure = plot_records(record(commit="abc"), record(commit="def"))
+    assert [axes.get_title() for axes in figure.axes] == ["a GPU, abc", "a GPU, def"]
+    assert len(plot_records(record(), record()).axes) == 2
+    with pytest.warns(UserWarning, match="different devices: a GPU and a CPU"):
+        plot_records(record(), record("a CPU"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"x": "size"}, "no case has 'size': use benchmark, group"),
+        ({"y": "ms"}, "for 'ms': use median_ms, sort_ms"),
+        ({"where": {"window": 9}}, "nothing to plot"),
+    ],
+)
+def test_a_wrong_name_gets_the_right_ones(options, message):
+    with pytest.raises(ValueError, match=message):
+        plot_records(record(), **options)
+
+
+def test_importing_leaves_matplotlib_and_dask_alone():
+    code = "import sys, msmlab.workbench; assert not {'matplotlib', 'dask'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)

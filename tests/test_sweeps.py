@@ -22,7 +22,6 @@ from msmlab.workbench import (
     random_scalars,
     sweeps,
 )
-from msmlab.workbench.fingerprints import fingerprint
 
 
 def sweep(log_size=4, group=G1, device="cpu", **options):
@@ -166,6 +165,16 @@ def test_a_killed_sweep_goes_on(spy, tmp_path):
     assert spy.windows() == [5, 4]
 
 
+def test_a_point_that_always_stops_the_sweep_holds_up_no_other(spy, tmp_path):
+    spy.faults = {3: KeyboardInterrupt(), 4: KeyboardInterrupt()}
+    for expected in ([3], [4], [3], [4, 3]):
+        with pytest.raises(KeyboardInterrupt):
+            sweep(window=[3, 4], path=tmp_path / "s.json")
+        assert spy.windows() == expected
+        if expected == [4]:
+            del spy.faults[4]
+
+
 def test_only_failures_that_may_pass_are_tried_again_and_other_rows_stay(spy, tmp_path):
     path, spy.faults = tmp_path / "s.json", {4: "wrong", 5: MemoryError()}
     sweep(window=[3, 4, 5], path=path)
@@ -201,55 +210,6 @@ def test_a_file_that_is_no_sweep_is_left_alone(tmp_path, text):
     with pytest.raises(ValueError, match=r"s.json: this .*is not"):
         sweep(path=path)
     assert path.read_text() == text
-
-
-CELL = """
-import numba, numpy as np
-TABLE, SHIFT = np.array([1, 2]), 5
-class Options:
-    def scale(self): return 6
-@numba.njit
-def helper(x): return x + TABLE[0]
-def make(factor):
-    def piece(x, start=0):
-        return [helper(y) * factor >> SHIFT for y in x if y in {"a", "b"}], Options().scale(), piece
-    return piece
-piece = make(3)
-"""
-
-
-def from_cell(text, name="<cell 1>"):
-    exec(compile(text, name, "exec"), scope := {"__name__": "__main__"})
-    return scope["piece"]
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        (">>", "<<"),
-        ("x + T", "x - T"),
-        ("[1, 2]", "[1, 3]"),
-        (", 5", ", 4"),
-        ("(3)", "(4)"),
-        ("=0", "=1"),
-        ("6", "7"),
-    ],
-    ids=["body", "helper", "array", "global", "closure", "default", "class"],
-)
-def test_any_edit_changes_a_fingerprint(edit):
-    assert fingerprint(from_cell(CELL.replace(*edit))) != fingerprint(from_cell(CELL))
-
-
-def test_a_fingerprint_outlives_its_process_and_its_cell():
-    code = "from msmlab.workbench.fingerprints import fingerprint\n\n" + CELL
-    code += "helper(1); print(fingerprint(piece))"
-    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert printed.strip() == fingerprint(from_cell(CELL, "<cell 7>"))
-
-
-def test_what_cannot_be_described_is_never_the_same():
-    generator = (x for x in ())
-    assert fingerprint(generator) != fingerprint(generator)
 
 
 def made_up(device, *rows, wrong=()):

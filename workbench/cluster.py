@@ -1,6 +1,7 @@
-"""What sweeps and proofs on a Dask cluster share. Only they import this, and so `distributed`."""
+"""What sweeps and proofs on a Dask cluster share. `distributed` is imported on first use."""
 
-import contextlib
+import asyncio
+import importlib
 import itertools
 import os
 import socket
@@ -8,14 +9,13 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from ..runtime import Device, get_device
+from .displays import one_line
 
-try:
-    import distributed
-except ImportError:
-    raise ImportError("a cluster needs the package distributed: msmlab's `dask` extra") from None
+if TYPE_CHECKING:
+    from distributed import Client
 
 State = TypeVar("State")
 Item = TypeVar("Item")
@@ -34,10 +34,19 @@ class Service(Generic[State]):
     Workers that join later, or replace lost ones, make it too.
     """
 
-    def __init__(self, client: distributed.Client, make: Callable[..., State]) -> None:
+    def __init__(self, client: "Client", make: Callable[..., State]) -> None:
         self._client, self._name = client, f"msmlab-{uuid.uuid4().hex}"
         self._numbers = itertools.count()
-        client.register_plugin(_Keeper(make), name=self._name)
+        self._is_open = True
+        plugin = type("Keeper", (_Keeper, _distributed().WorkerPlugin), {})
+        client.register_plugin(plugin(make), name=self._name)
+
+    def prepare(self) -> None:
+        """Have the present workers make it now. The first error is raised here."""
+        causes: Any = self._client.run(_prepare, self._name)
+        for address, cause in causes.items():
+            if cause:
+                raise ValueError(f"on the worker {address}: {cause}")
 
     def map(
         self, work: Callable[[Callable[..., State], Item], Any], items: Iterable[Item]
@@ -47,6 +56,9 @@ class Service(Generic[State]):
         `state(*arguments)` gives the worker's own, made from those arguments at its first call.
         Dask repeats the tasks of a worker that it loses. Task names say nothing of the items.
         """
+        if not self._is_open:
+            raise ValueError("this has been closed, and the workers have let go of it")
+        distributed = _distributed()
         sent: dict[Any, Item] = {}
         arrivals: Any = distributed.as_completed(loop=self._client.loop)
         waiting = iter(items)
@@ -68,7 +80,7 @@ class Service(Generic[State]):
                 try:
                     result = future.result()
                 except distributed.KilledWorker:
-                    result = Lost("every worker that tried it died")
+                    result = Lost("every worker that it was sent to died")
                 yield sent.pop(future), result
                 future.release()
                 top_up()
@@ -77,49 +89,43 @@ class Service(Generic[State]):
                 self._client.cancel(list(sent))
 
     def close(self) -> None:
-        if self._client.status == "running":
-            with contextlib.suppress(ValueError):  # it is closed already
-                self._client.unregister_worker_plugin(self._name)
+        was_open, self._is_open = self._is_open, False
+        if was_open and self._client.status == "running":
+            self._client.unregister_worker_plugin(self._name)
 
 
-def on_each_worker(client: distributed.Client, function: Callable[[], Item]) -> dict[str, Item]:
-    """By the worker's address."""
-    answers: Any = client.run(function)
-    return answers
+def this_worker() -> tuple[str, str]:
+    """Within a task: the worker's name, which its replacement inherits, and its own address."""
+    worker = _distributed().get_worker()
+    return f"worker {str(worker.name).rpartition('://')[2]}", worker.address
 
 
-def check_workers(client: distributed.Client, device: str | Device) -> dict[str, str]:
-    """Each worker's model of device. Two workers on one GPU get a warning."""
-    if not isinstance(client, distributed.Client):
+def check_workers(client: "Client", device: str | Device) -> None:
+    """Each must have the device. Two that share a GPU get a warning."""
+    if not isinstance(client, _distributed().Client):
         raise TypeError(f"expected a dask.distributed Client, not {type(client).__name__}")
     if not isinstance(device, str):
         raise TypeError("on a cluster, give the device by name: each worker has its own")
-    found: Any = client.run(_device_here, device)
+    found: Any = client.run(_gpu_here, device)
     if not found:
         raise ValueError("the cluster has no workers: see the client's wait_for_workers")
-    gpus = [gpu for _, gpu in found.values() if gpu]
+    gpus = list(filter(None, found.values()))
     if len(set(gpus)) < len(gpus):
         message = "several workers share a GPU, and will slow each other: start one for each GPU"
         warnings.warn(message, stacklevel=3)
-    return {address: model for address, (model, _) in found.items()}
 
 
-def _device_here(name: str) -> tuple[str, str | None]:
-    """The model, and for a GPU which card of which machine it is."""
+def _gpu_here(name: str) -> tuple[str, str] | None:
+    """The machine, and what that calls the card. dask-cuda makes each worker's its "cuda:0"."""
     device = get_device(name)
     if not device.is_cuda:
-        return device.model, None
-    return device.model, f"{socket.gethostname()} {card_of(device.name)}"
+        return None
+    index, visible = device.name.removeprefix("cuda:"), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return socket.gethostname(), visible.split(",")[int(index)].strip() if visible else index
 
 
-def card_of(name: str) -> str:
-    """What the machine calls the GPU that this process calls `name`."""
-    index, visible = name.removeprefix("cuda:"), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[int(index)].strip() if visible else index
-
-
-class _Keeper(distributed.WorkerPlugin):
-    """It makes the state within a task: `setup` runs in the loop that sends the heartbeats."""
+class _Keeper:
+    """A worker's plugin. `setup` makes nothing, as it runs in the loop that sends heartbeats."""
 
     def __init__(self, make: Callable[..., Any]) -> None:
         self._make = make
@@ -148,5 +154,21 @@ class _Task:
 
 
 def _perform(task: _Task) -> Any:
-    keeper: Any = distributed.get_worker().plugins[task.service]
-    return task.work(keeper.state, task.item)
+    return task.work(_distributed().get_worker().plugins[task.service].state, task.item)
+
+
+async def _prepare(service: str, dask_worker: Any) -> str | None:
+    try:
+        await asyncio.to_thread(dask_worker.plugins[service].state)
+    except Exception as error:
+        return one_line(error)
+    return None
+
+
+def _distributed() -> Any:
+    try:
+        return importlib.import_module("distributed")
+    except ImportError:
+        raise ImportError(
+            "a cluster needs the package distributed: msmlab's `dask` extra"
+        ) from None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..runtime import Device, get_device
-from .cluster import Lost, Service, check_workers, on_each_worker
+from .cluster import Lost, Service, check_workers
 from .sweep_points import Row, Runner, SweepPoint
 from .sweeps import Run, difference, sweep_environment
 
@@ -18,7 +18,7 @@ def on_workers(
     """The workers' environment, which they must share, and a way to run points there."""
     check_workers(client, device)
     describe = partial(_environment, device, repeats, seed)
-    (_, environment), *others = sorted(on_each_worker(client, describe).items())
+    (_, environment), *others = sorted(client.run(describe).items())
     for address, theirs in others:
         if reason := difference(environment, theirs):
             raise ValueError(f"a sweep needs workers that are alike, and {address} has {reason}")

@@ -13,7 +13,7 @@ from ..kernels import MsmConfig
 from ..prover.files import FilePath, naming
 from ..runtime import Device, get_device
 from .displays import brief, html_report, listed
-from .problems import Inputs, MsmProblem, group_name, label, settings_of
+from .problems import Inputs, MsmProblem, described, group_name, settings_of
 from .ratios import CONFIDENCE, FEWEST_ROUNDS, interval_of
 from .records import Measurement, Record, environment_of
 from .timing import WrongAnswerError
@@ -180,7 +180,7 @@ def compare_configs(
     seed: int = 0,
 ) -> Comparison:
     """`compare` for one MSM of resident inputs under two configs. py_ecc checks the answers."""
-    settings = [{name: label(value) for name, value in settings_of(c).items()} for c in (a, b)]
+    settings = [described(settings_of(config)) for config in (a, b)]
     inputs = Inputs(group_name(group), operator.index(log_size), distribution, seed)
     device = get_device(device)
     first = MsmProblem(inputs, device)
@@ -204,7 +204,8 @@ def compare_configs(
 
 
 def _names(settings: list[dict[str, Any]]) -> list[str]:
-    a, b = (listed(own) or "default" for own in settings)
+    shown = ({k: v for k, v in own.items() if k != "pieces_digest"} for own in settings)
+    a, b = (listed(own) or "default" for own in shown)
     return [a, b] if a != b else [f"{a} (a)", f"{b} (b)"]
 
 

@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ..runtime import DeviceError
+
 _MOST_ROWS = 60
 # The classes keep MathJax, old and new, from reading dollar signs as formulas.
 _FRAME = '<div class="tex2jax_ignore mathjax_ignore">{}</div>'
@@ -21,6 +23,13 @@ def brief(value: Any) -> str:
 
 def listed(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{brief(name)} {brief(value)}" for name, value in values.items())
+
+
+def one_line(error: BaseException) -> str:
+    """Its message, behind its type unless that is one of those that msmlab raises."""
+    text = " ".join(str(error).split())[:300]
+    is_ours = type(error) in (ValueError, TypeError, DeviceError)
+    return text if is_ours and text else f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
 def html_report(heading: str, rows: Sequence[Mapping[str, Any]], notes: Iterable[str] = ()) -> str:

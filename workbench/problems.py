@@ -1,6 +1,8 @@
 """A seeded MSM whose answer is known, for experiments that run it under many settings."""
 
 import dataclasses
+import hashlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..curves import G1, G2, Group, Point
@@ -60,6 +62,22 @@ def settings_of(config: MsmConfig | None) -> dict[str, Any]:
         raise TypeError(f"expected an MsmConfig or None, not {type(config).__name__}")
     fields = dataclasses.fields(config) if config else ()
     return {field.name: value for field in fields if (value := getattr(config, field.name))}
+
+
+def described(settings: dict[str, Any]) -> dict[str, Any]:
+    """As a record can hold them. A piece keeps its name when it is edited, but not its digest."""
+    labels = {name: label(value) for name, value in settings.items()}
+    if pieces := settings.get("pieces"):
+        pieces = pieces if isinstance(pieces, tuple | list) else [pieces]
+        codes = sorted(
+            repr((getattr(p, "fingerprint", p), getattr(p, "groups", ()))) for p in pieces
+        )
+        labels["pieces_digest"] = digest(code.encode() for code in codes)
+    return labels
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
 def label(value: Any) -> Any:

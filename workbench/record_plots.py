@@ -1,6 +1,7 @@
 """Charts straight from records, so that they redraw on a machine without the device."""
 
 import warnings
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .displays import brief, listed
@@ -70,10 +71,19 @@ def _chosen(record: Record, y: str, where: dict[str, Any]) -> list[Measurement]:
     ]
     if not rows:
         raise ValueError(f"there is nothing to plot: no row of {record!r} was measured and chosen")
+    if len({repr(row.case.get("threads")) for row in rows}) == 1:
+        rows = [_without_threads(row, record._device()) for row in rows]
     if not (known := [row for row in rows if isinstance(row._row().get(y), int | float)]):
         names = dict.fromkeys(name for row in rows for name in row._row() if name not in _case(row))
         raise ValueError(f"no row has a number for {y!r}: use {', '.join(map(brief, names))}")
     return known
+
+
+def _without_threads(row: Measurement, device: str) -> Measurement:
+    """If the device's name has them, so that a CPU's series get the names of a GPU's."""
+    if not device.endswith(f", {row.case.get('threads')} threads"):
+        return row
+    return replace(row, case={k: v for k, v in row.case.items() if k != "threads"})
 
 
 def _telling(names: list[str], cases: list[dict[str, Any]], x: str) -> list[str]:
@@ -97,7 +107,7 @@ def _table(rows: list[Measurement], x: str, y: str, varying: list[str]) -> "pd.D
         words = (v if k in ("group", "config") else listed({k: v}) for k, v in stated.items())
         return ", ".join(map(brief, words)) or _UNSET
 
-    places = [_case(row).get(x) for row in rows]
+    places: list[Any] = [_case(row).get(x) for row in rows]
     is_numeric = all(isinstance(place, int | float) for place in places)
     if not is_numeric:
         places = [_UNSET if place is None else brief(place) for place in places]

@@ -8,6 +8,7 @@ import platform
 import statistics
 import subprocess
 import warnings
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -126,7 +127,11 @@ class Record:
         """
         import pandas as pd
 
-        return pd.DataFrame(row._row() for row in (*self.measurements, *self.failures))
+        every = (*self.measurements, *self.failures)
+        rows = [row._row() for row in every]
+        cases = [name for row in every for name in ("benchmark", *row.case)]
+        names = dict.fromkeys([*cases, *(name for row in rows for name in row)])
+        return pd.DataFrame(rows, columns=pd.Index(names))
 
     def _device(self) -> str:
         return self.environment.get("device") or "an unstated device"
@@ -150,7 +155,10 @@ class Record:
         every = (*self.measurements, *self.failures)
         cases = [{"benchmark": row.benchmark, **row.case} for row in every]
         names = dict.fromkeys(name for case in cases for name in case)
-        shared = {k: cases[0].get(k) for k in names if len({repr(c.get(k)) for c in cases}) == 1}
+        values = defaultdict(set, {k: {repr(case.get(k)) for case in cases} for k in names})
+        if len(values["pieces_digest"]) <= len(values["pieces"]):
+            names.pop("pieces_digest", None)  # the names tell the pieces apart
+        shared = {k: cases[0].get(k) for k in names if len(values[k]) == 1}
         rows = [
             {name: case.get(name) for name in names if name not in shared}
             | {name: value for name, value in row._row().items() if name in ("median_ms", "error")}

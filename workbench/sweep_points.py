@@ -14,8 +14,8 @@ from ..kernels import MsmConfig
 from ..kernels.pippenger import plan_msm
 from ..runtime import Device, DeviceError
 from .benchmarks import _plan_figures
-from .fingerprints import fingerprint
-from .problems import Inputs, MsmProblem, group_name, label, settings_of
+from .displays import one_line
+from .problems import Inputs, MsmProblem, described, group_name, label, settings_of
 from .records import Failure, Measurement
 from .timing import WrongAnswerError, measure
 
@@ -55,7 +55,7 @@ def grid(
         settings = {
             k: settings[k] for k in FIELDS if k in settings and not _is_default(settings[k])
         }
-        variants.append((settings, name | _described(settings)))
+        variants.append((settings, name | described(settings)))
     points = {}
     for name, size, spread in itertools.product(
         _values("group", group),
@@ -63,8 +63,8 @@ def grid(
         _values("distribution", distribution),
     ):
         inputs = Inputs(label(group_name(name)), label(size), label(spread), seed)
-        for settings, described in variants:
-            case = inputs.case() | described
+        for settings, labels in variants:
+            case = inputs.case() | labels
             points[identity(case)] = SweepPoint(inputs, settings, case)
     return list(points.values())
 
@@ -100,12 +100,6 @@ class Runner:
         return dataclasses.replace(result, figures=figures)
 
 
-def one_line(error: BaseException) -> str:
-    text = " ".join(str(error).split())[:300]
-    is_ours = type(error) in (ValueError, TypeError, DeviceError)
-    return text if is_ours and text else f"{type(error).__name__}: {text}".removesuffix(": ")
-
-
 def _cause(error: Exception) -> str:
     if isinstance(error, DeviceError):
         is_full = any(words in str(error) for words in ("bytes", "OUT_OF_MEMORY"))
@@ -125,9 +119,3 @@ def _values(name: str, given: Any) -> list[Any]:
 
 def _is_default(value: Any) -> bool:
     return value is None or value is False or (isinstance(value, tuple | list) and not value)
-
-
-def _described(settings: dict[str, Any]) -> dict[str, Any]:
-    """A piece keeps its name when it is edited, so its code is part of the case."""
-    code = {"pieces_digest": fingerprint(settings["pieces"])} if "pieces" in settings else {}
-    return {name: label(value) for name, value in settings.items()} | code

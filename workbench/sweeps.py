@@ -14,7 +14,7 @@ from ..prover.files import FilePath
 from ..runtime import Device, get_device
 from ..timeline.atomic import write_atomically
 from .displays import brief
-from .fingerprints import KERNELS_DIGEST
+from .problems import digest
 from .records import Failure, Measurement, Record, environment_of
 from .sweep_points import Row, Runner, SweepPoint, grid, identity
 
@@ -22,6 +22,13 @@ if TYPE_CHECKING:
     import pandas as pd
     from distributed import Client
     from matplotlib.figure import Figure
+
+KERNELS_DIGEST = digest(
+    file.read_bytes()
+    for layer in ("runtime", "field", "curves", "kernels")
+    for file in sorted((Path(__file__).parents[1] / layer).glob("*.py"))
+)
+"""Of all the source that an MSM runs, as imported. A commit says nothing of later edits."""
 
 INPUTS = ("group", "log_size", "distribution")
 _MUST_MATCH = {
@@ -160,16 +167,21 @@ class _Book:
         self.rows = {identity(row.case): row for row in (*earlier.measurements, *earlier.failures)}
 
     def waiting(self, points: list[SweepPoint]) -> list[SweepPoint]:
-        """New points, then those to try again: one that kills the process holds up no other."""
-        rows = [(point, self.rows.get(identity(point.case))) for point in points]
-        again = [p for p, row in rows if isinstance(row, Failure) and row.cause not in _FINAL]
-        return [point for point, row in rows if row is None] + again
+        """New points, then failures, oldest first: one that kills the process holds up no other."""
+        wanted = {identity(point.case): point for point in points}
+        new = [point for case, point in wanted.items() if case not in self.rows]
+        return new + [
+            wanted[case]
+            for case, row in self.rows.items()
+            if case in wanted and isinstance(row, Failure) and row.cause not in _FINAL
+        ]
 
     def begin(self, point: SweepPoint) -> None:
         self.enter(point.failure("unfinished", "the sweep was stopped at this point"))
 
     def enter(self, row: Row) -> None:
-        self.rows[identity(row.case)] = row
+        self.rows.pop(case := identity(row.case), None)
+        self.rows[case] = row
         self._save()
 
     def _save(self) -> None:
