@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from msmlab.timeline import json_text
 from msmlab.timeline.json_text import parse_json
 
 AWKWARD = st.text('[]{}"\\ aé\n\u5b5b', max_size=8)
@@ -24,8 +25,11 @@ def depth(value):
 
 
 @settings(max_examples=60)
-@given(DOCUMENTS, AWKWARD, ENCODINGS, st.booleans())
-def test_the_limit_on_nesting_is_exact_whatever_the_strings_hold(document, text, encoding, escaped):
+@given(DOCUMENTS, AWKWARD, ENCODINGS, st.booleans(), st.sampled_from([7, 2**16]))
+def test_the_limit_on_nesting_is_exact_whatever_the_strings_hold(
+    monkeypatch, document, text, encoding, escaped, part
+):
+    monkeypatch.setattr(json_text, "_PART", part)
     while depth(document) < 100:
         document = [text, document] if depth(document) % 2 else {text: document}
     at_the_limit = json.dumps(document, ensure_ascii=escaped)
@@ -34,8 +38,8 @@ def test_the_limit_on_nesting_is_exact_whatever_the_strings_hold(document, text,
         parse_json(f"[{at_the_limit}]".encode(encoding))
 
 
-@pytest.mark.parametrize("levels", [127, 128, 256, 257, 1_000_000])
-def test_no_depth_wraps_round(levels):
+@pytest.mark.parametrize("levels", [101, 256, 1_000_000])
+def test_deep_nesting_never_reaches_the_parser(levels):
     with pytest.raises(ValueError, match="nested too deeply"):
         parse_json(b"[" * levels + b"]" * levels)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 _DEEPEST_JSON = 100
+_PART = 2**16  # bytes
 _STEPS = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")  # as signed bytes: in, out, a quote
 _NO_STEP = bytes(set(range(256)) - set(b'[{]}"'))
 
@@ -38,11 +39,19 @@ def parse_json(data: bytes) -> Any:
 
 
 def _is_too_deep(text: str) -> bool:
-    """Counts the brackets outside strings. A depth passes the limit before it overflows a byte."""
+    """Counts the brackets outside strings."""
     unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
-    steps = np.frombuffer(unescaped.translate(_STEPS, _NO_STEP), np.int8)
-    in_string = np.logical_xor.accumulate(steps == 0)
-    return np.cumsum(steps * ~in_string, dtype=np.int8).max(initial=0) > _DEEPEST_JSON
+    depth, began_in_string = 0, False
+    for first in range(0, len(unescaped), _PART):
+        if not (marks := unescaped[first : first + _PART].translate(_STEPS, _NO_STEP)):
+            continue
+        steps = np.frombuffer(marks, np.int8)
+        in_string = np.logical_xor.accumulate(steps == 0) ^ began_in_string
+        depths = depth + np.cumsum(steps * ~in_string, dtype=np.int32)
+        if depths.max() > _DEEPEST_JSON:
+            return True
+        depth, began_in_string = int(depths[-1]), in_string[-1]
+    return False
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
