@@ -1,45 +1,51 @@
-"""Drawing traces as Gantt charts. The y axis counts rows, downwards."""
+"""Drawing traces as Gantt charts: the figure, its panels and its legend."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
-from itertools import groupby
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import RendererBase
-from matplotlib.collections import LineCollection, PolyCollection
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
 
-from .critical_path import Segment, critical_path
-from .layout import Row, lanes
-from .legend import Look, choose_looks
-from .span import Span
+from .intervals import Interval
+from .layout import MEMORY, Lane, arrange
+from .legend import Look, Looks, brief
+from .marks import GREY, LOCK, OUTLINE, UNTRACKED, Bars, CriticalPath, DeviceUse, Jobs
+from .memory import memory_curves
 from .trace import Trace
 
-# From the top of a row: the job's bracket, the bar, and the critical path beneath it.
-_JOB_LABEL_Y, _JOB_Y, _BAR_Y, _PATH_Y = 0.17, 0.29, 0.58, 0.86
-_WORK_HEIGHT, _WAIT_HEIGHT = 0.44, 0.26
-_WIDTH_INCHES, _ROW_INCHES, _PANEL_INCHES, _LEGEND_LINE_INCHES = 11.0, 0.52, 0.4, 0.2
-_LEGEND_LINE_CHARACTERS, _SWATCH_CHARACTERS = 190, 8
-_GREY = "#555555"
-_PATH_STYLE: dict[str, Any] = {"color": "black", "linewidth": 2.2}
-_UNTRACKED_STYLE: dict[str, Any] = {"color": "black", "linewidth": 1.4, "linestyle": ":"}
+_MEMORY_POINTS, _HEADING_POINTS, _AXIS_POINTS, _LEGEND_LINE_POINTS = 36, 25, 42, 14
+_SHARES_POINTS, _CHARACTER_POINTS, _SWATCH_POINTS = 50, 4.3, 34
+_MEMORY_COLOURS = ("#4D5F73", "#C5D0DB", "#8A9AAB", "#222B35")
 
 # Names are the user's text: a dollar sign in one starts no formula.
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
-    "font.size": 9,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-5, 9),
+    "axes.grid": False,
+    "font.size": 8,
 }
+
+_Key = list[tuple[str, Artist]]
+
+
+class Panel(NamedTuple):
+    """One run's lanes, and where they are drawn."""
+
+    axes: Axes
+    trace: Trace
+    lanes: list[Lane]
 
 
 class TimelineFigure(Figure):
@@ -51,172 +57,144 @@ class TimelineFigure(Figure):
         return image.getvalue()
 
 
-class _FittedLabel(Text):
-    """Text centred on an interval of time, drawn only at a size and zoom where it fits."""
+def draw(
+    figure: Figure, traces: Sequence[Trace], window: Interval, is_shown: Callable[[str], bool]
+) -> list[Panel]:
+    """Fill a figure, whose height becomes what the runs need."""
+    looks = Looks([span for trace in traces for span in trace._spans])
+    runs = arrange(traces, is_shown)
+    memories = [memory_curves(trace._holds) if is_shown(MEMORY) else {} for trace in traces]
+    heights = []
+    for lanes, memory in zip(runs, memories, strict=True):
+        heights += [_height(lanes), *[_MEMORY_POINTS] * bool(memory)]
 
-    def __init__(self, text: str, start_ms: float, end_ms: float, y: float, **style: Any) -> None:
-        middle_ms = (start_ms + end_ms) / 2
-        super().__init__(middle_ms, y, _printable(text), ha="center", va="center", **style)
-        self._ends = [(start_ms, y), (end_ms, y)]
-        self.set_in_layout(False)
-
-    def draw(self, renderer: RendererBase) -> None:
-        (left, _), (right, _) = self.get_transform().transform(self._ends)
-        if 1.1 * self.get_window_extent(renderer).width <= right - left:
-            super().draw(renderer)
-
-
-def draw(traces: Sequence[Trace]) -> Figure:
-    looks = choose_looks(span for trace in traces for span in trace._spans)
-    paths = [critical_path(trace._spans) for trace in traces]
-    layouts = [lanes(trace._spans) for trace in traces]
-    row_counts = [max(1, sum(map(len, layout.values()))) for layout in layouts]
-    axis_ms = max(trace.duration_ms for trace in traces) or 1.0
-
-    key = _key(looks.values(), paths, axis_ms)
-    entry_width = _SWATCH_CHARACTERS + max(len(label) for label, _ in key)
-    columns = max(1, _LEGEND_LINE_CHARACTERS // entry_width)
-    height = (
-        _ROW_INCHES * sum(row_counts)
-        + _PANEL_INCHES * (len(traces) + 1)
-        + _LEGEND_LINE_INCHES * ceil(len(key) / columns)
-    )
     with mpl.rc_context(_SETTINGS):
-        figure = TimelineFigure(figsize=(_WIDTH_INCHES, height), dpi=150, layout="constrained")
-        panels = figure.subplots(len(traces), sharex=True, squeeze=False, height_ratios=row_counts)
-        for axes, trace, layout, path in zip(panels.flat, traces, layouts, paths, strict=True):
-            rows = [row for lane in layout.values() for row in lane]
-            _draw_frame(axes, trace, layout)
-            _draw_bars(axes, rows, looks, axis_ms)
-            _draw_jobs(axes, rows, axis_ms)
-            _draw_path(axes, rows, path)
-        panels[-1, 0].set(xlim=(0, 1.005 * axis_ms), xlabel="time (ms)")
-        _draw_legend(figure, key, columns)
-    return figure
+        column = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)
+        free, panels, tracks = iter(column.flat), [], []
+        for trace, lanes, memory in zip(traces, runs, memories, strict=True):
+            panels.append(Panel(next(free), trace, lanes))
+            _draw_frame(panels[-1], is_shown)
+            _draw_marks(panels[-1], looks)
+            if memory:
+                tracks.append((next(free), memory))
+        column[-1, 0].set(xlim=window, xlabel="time (ms)")
+        key = [*_key(panels, looks, window), *_draw_memory(tracks)]
+        legend_lines = _draw_legend(figure, key)
+
+    points = sum(heights) + _HEADING_POINTS * len(traces) + 8 * len(tracks) + _AXIS_POINTS
+    figure.set_figheight((points + _LEGEND_LINE_POINTS * legend_lines) / 72)
+    has_shares = any(lane.device for lanes in runs for lane in lanes)
+    right = 1 - has_shares * _SHARES_POINTS / (72 * figure.get_figwidth())
+    figure.set_layout_engine("constrained", rect=(0, 0, right, 1), hspace=0, h_pad=0.03)
+    return panels
 
 
-def _draw_frame(axes: Axes, trace: Trace, layout: dict[str, list[Row]]) -> None:
-    top, middles = 0, []
-    for number, rows in enumerate(layout.values()):
-        if number % 2 == 0:
-            axes.axhspan(top, top + len(rows), color="#F4F4F4", linewidth=0, zorder=0)
-        middles.append(top + (len(rows) - 1) / 2 + _BAR_Y)
-        top += len(rows)
-    axes.set_yticks(middles, [_printable(resource) for resource in layout])
-    axes.set_ylim(max(top, 1), 0)
+def _height(lanes: list[Lane]) -> float:
+    return 2 + (lanes[-1].bottom if lanes else 10)
+
+
+def _draw_frame(panel: Panel, is_shown: Callable[[str], bool]) -> None:
+    axes, trace, lanes = panel
+    for lane in lanes[::2]:
+        axes.axhspan(lane.rows[0].top, lane.bottom, color="#F4F4F4", linewidth=0, zorder=0)
+    middles = [(lane.rows[0].y + lane.rows[-1].y) / 2 for lane in lanes]
+    axes.set_yticks(middles, [brief(lane.name, 32) for lane in lanes])
+    axes.set_ylim(_height(lanes), 0)
     axes.tick_params(axis="y", length=0)
     axes.spines[["left", "right", "top"]].set_visible(False)
 
     length = f"{trace.duration_ms:,.{1 if trace.duration_ms >= 10 else 3}f} ms"
-    heading = f"{trace.title}: {length}" if trace.title else length
-    source = f"{trace.origin}, {trace.device}" if trace.device else trace.origin
-    axes.set_title(_printable(heading), loc="left", fontsize=10, fontweight="bold")
-    axes.set_title(_printable(source), loc="right", fontsize=9, color=_GREY)
+    heading = f"{brief(trace.title, 80)}: {length}" if trace.title else length
+    source = f"{trace.origin}, {brief(trace.device)}" if trace.device else trace.origin
+    hidden_ms = sum(end - start for s, start, end in trace._path if s and not is_shown(s.resource))
+    if hidden_ms > trace.duration_ms / 100:
+        source += f"; {hidden_ms / trace.duration_ms:.0%} of the path is in other lanes"
+    room = 72 * axes.figure.get_figwidth() - 140  # pyright: ignore[reportAttributeAccessIssue]
+    if (1.3 * len(heading) + len(source)) * _CHARACTER_POINTS > room:
+        heading += "\n"
+    axes.set_title(heading, loc="left", fontsize=9, fontweight="bold", pad=4)
+    axes.set_title(source, loc="right", fontsize=8, color=GREY, pad=4)
 
 
-def _draw_bars(
-    axes: Axes, rows: list[Row], looks: dict[tuple[str, bool], Look], axis_ms: float
-) -> None:
-    bars = defaultdict(list)  # a collection for each look draws far faster than a patch a span
-    for top, row in enumerate(rows):
-        y = top + _BAR_Y
-        for span in row:
-            look, start, end = looks[span.stage, span.wait], span.start_ms, span.end_ms
-            half = (_WAIT_HEIGHT if span.wait else _WORK_HEIGHT) / 2
-            bars[look].append(
-                [(start, y - half), (end, y - half), (end, y + half), (start, y + half)]
-            )
-            if _is_wide(end - start, axis_ms):
-                axes.add_artist(_FittedLabel(span.stage, start, end, y, **_label_style(look)))
-    for look, corners in bars.items():
-        style = look.patch_style()
-        if not look.wait:  # a white edge parts wide bars, but would hide narrow ones
-            wide = (_is_wide(right - left, axis_ms) for (left, _), (right, _), _, _ in corners)
-            style["linewidth"] = [style["linewidth"] * is_wide for is_wide in wide]
-        axes.add_collection(PolyCollection(corners, snap=False, **style), autolim=False)
-
-
-def _label_style(look: Look) -> dict[str, Any]:
-    red, green, blue = to_rgb(look.colour)
-    is_dark = 0.299 * red + 0.587 * green + 0.114 * blue < 0.5
-    backing = {"facecolor": look.colour, "linewidth": 0, "pad": 0.8} if look.hatch else None
-    return {"color": "white" if is_dark else "black", "fontsize": 6.5, "bbox": backing}
-
-
-def _draw_jobs(axes: Axes, rows: list[Row], axis_ms: float) -> None:
-    """A numbered bracket over each run of spans that belong to one job."""
-    brackets = []
-    for top, row in enumerate(rows):
-        for job, group in groupby(row, key=lambda span: span.job):
-            if job is None:
-                continue
-            run = list(group)
-            start, end, y = run[0].start_ms, run[-1].end_ms, top + _JOB_Y
-            brackets.append([(start, y + 0.07), (start, y), (end, y), (end, y + 0.07)])
-            if _is_wide(end - start, axis_ms):
-                text = f"job {job}" if end - start > axis_ms / 20 else str(job)
-                y = top + _JOB_LABEL_Y
-                axes.add_artist(_FittedLabel(text, start, end, y, color=_GREY, fontsize=7))
-    axes.add_collection(LineCollection(brackets, color=_GREY, linewidth=0.6), autolim=False)
-
-
-def _draw_path(axes: Axes, rows: list[Row], path: Sequence[Segment]) -> None:
-    """One line through the run: thick beneath critical spans, thin where it changes rows."""
-    height: dict[Span | None, float] = {
-        span: top + _PATH_Y for top, row in enumerate(rows) for span in row
-    }
-    y = next((height[span] for span, _, _ in path if span), _PATH_Y)
-    tracked, untracked, steps = [], [], []
-    for span, start, end in path:
-        previous_y, y = y, height.get(span, y)
-        lines = tracked if span else untracked
-        if lines and lines[-1][-1] == (start, y):
-            lines[-1][-1] = (end, y)  # extended, because two lines would show their seam
-        else:
-            lines.append([(start, y), (end, y)])
-        if y != previous_y:
-            steps.append([(start, previous_y), (start, y)])
-    opacity = min(1.0, 40 / max(len(steps), 1))  # hundreds of steps would black out the chart
-    for collection in (
-        LineCollection(tracked, capstyle="butt", **_PATH_STYLE),
-        LineCollection(untracked, **_UNTRACKED_STYLE),
-        LineCollection(steps, color="black", linewidth=0.6, alpha=opacity, zorder=0.5),
+def _draw_marks(panel: Panel, looks: Looks) -> None:
+    axes, trace, lanes = panel
+    rows, by_look = [row for lane in lanes for row in lane.rows], defaultdict(list)
+    for row in rows:
+        for span in row.spans:
+            by_look[looks.of(span)].append((span, row))
+    for marks in (
+        *(Bars(look, placed) for look, placed in by_look.items()),
+        *(DeviceUse(lane, trace.duration_ms) for lane in lanes if lane.device),
+        Jobs(rows),
+        CriticalPath(rows, trace._path),
     ):
-        axes.add_collection(collection, autolim=False)
+        axes.add_artist(marks)
 
 
-def _key(
-    looks: Iterable[Look], paths: Iterable[Sequence[Segment]], axis_ms: float
-) -> list[tuple[str, Artist]]:
-    key: list[tuple[str, Artist]] = [
-        (look.label, Patch(**look.patch_style())) for look in dict.fromkeys(looks)
-    ]
-    key.append(("critical path", Line2D([], [], **_PATH_STYLE)))
-    gaps = (end - start for path in paths for span, start, end in path if span is None)
-    if _is_wide(max(gaps, default=0.0), axis_ms):
-        key.append(("critical, untracked", Line2D([], [], **_UNTRACKED_STYLE)))
-    return key
+def _draw_memory(tracks: Sequence[tuple[Axes, dict[str, list[tuple[float, int]]]]]) -> _Key:
+    """The sorts of memory piled up, on one scale for all the runs."""
+    names = sorted({name for _, curves in tracks for name in curves})
+    colours = {name: _MEMORY_COLOURS[k % len(_MEMORY_COLOURS)] for k, name in enumerate(names)}
+    piles = []
+    for _, curves in tracks:
+        times = np.unique([time for curve in curves.values() for time, _ in curve])
+        layers = {}
+        for name in sorted(curves):
+            changes, held = np.array(curves[name], float).T
+            layers[name] = np.append(0, held)[np.searchsorted(changes, times, "right")]
+        piles.append((times, layers))
+    peak = max((np.sum([*layers.values()], axis=0).max() for _, layers in piles), default=0) or 1
+    power = min(int(peak).bit_length() - 1, 40) // 10
+    for (axes, _), (times, layers) in zip(tracks, piles, strict=True):
+        amounts = [layer / 1024**power for layer in layers.values()]
+        axes.stackplot(
+            times, amounts, step="post", colors=[colours[name] for name in layers], linewidth=0
+        )
+        axes.set_ylim(0, 1.05 * peak / 1024**power)
+        axes.yaxis.set_major_locator(MaxNLocator(2))
+        unit = ("bytes", "KiB", "MiB", "GiB", "TiB")[power]
+        axes.set_ylabel(f"{MEMORY}\n({unit})", rotation=0, ha="right", va="center")
+        axes.spines[["right", "top"]].set_visible(False)
+    return [(f"{name} {MEMORY}", Patch(color=colour)) for name, colour in colours.items()]
 
 
-def _draw_legend(figure: Figure, key: list[tuple[str, Artist]], columns: int) -> None:
+def _key(panels: Sequence[Panel], looks: Looks, window: Interval) -> Iterator[tuple[str, Artist]]:
+    """The looks of the lanes on show: work, then waits, then the other marks."""
+    lanes = [lane for panel in panels for lane in panel.lanes]
+    spans = (span for lane in lanes for row in lane.rows for span in row.spans)
+    spans = (span for span in spans if not span.wait or span.start_ms < span.end_ms)
+    used = dict.fromkeys(looks.of(span) for span in sorted(spans, key=lambda span: span.start_ms))
+    for look in sorted(used, key=lambda look: ("work", "wait", "idle").index(look.kind)):
+        yield look.label, _swatch(look)
+    if any(lane.device and lane.device.locks for lane in lanes):
+        yield LOCK.label, Line2D([], [], color=LOCK.colour, linewidth=3.5, solid_capstyle="butt")
+    yield "critical path", Patch(**OUTLINE)
+    gaps = (end - start for panel in panels for span, start, end in panel.trace._path if not span)
+    if max(gaps, default=0.0) > (window[1] - window[0]) / 300:
+        yield "critical, untracked", Line2D([], [], **UNTRACKED)
+
+
+def _swatch(look: Look) -> Artist:
+    if look.kind == "idle":
+        return Line2D([], [], color=look.colour, linewidth=0.9)
+    return Patch(**look.patch_style())
+
+
+def _draw_legend(figure: Figure, key: _Key) -> int:
+    """Returns the number of its lines."""
+    labels = [brief(label) for label, _ in key]
+    entry = _SWATCH_POINTS + _CHARACTER_POINTS * max(map(len, labels))
+    lines = ceil(len(key) / max(1, 72 * figure.get_figwidth() // entry))
     # The labels go in afterwards: given one that starts with "_", matplotlib may drop the entry.
     legend = figure.legend(
         [handle for _, handle in key],
         [" "] * len(key),
         loc="outside lower center",
-        ncols=columns,
+        ncols=ceil(len(key) / lines),
         frameon=False,
-        fontsize=8,
+        columnspacing=1.2,
+        handletextpad=0.5,
     )
-    for text, (label, _) in zip(legend.get_texts(), key, strict=True):
-        text.set_text(_printable(label))
-
-
-def _is_wide(duration_ms: float, axis_ms: float) -> bool:
-    """Whether an interval is more than a few pixels, and so worth a label or an edge."""
-    return duration_ms > axis_ms / 250
-
-
-def _printable(text: str) -> str:
-    """Control characters have no glyph and would corrupt an SVG file, so they show as escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    return lines
