@@ -186,6 +186,11 @@ def test_one_number_settles_the_decimal_mark_of_all(read):
     assert read("stage;start_ms;end_ms\na;0.000;1,250\n").duration_ms == 1250
 
 
+def test_ids_may_be_words(read):
+    trace = read("id,stage,start_ms,end_ms,after\nb,x,0,1,\n7,x,0,2,\nc,x,2,3,b 7\n")
+    assert [(span.id, span.after) for span in trace._spans] == [(0, ()), (1, ()), (2, (0, 1))]
+
+
 def test_an_order_is_inferred_only_without_after_and_says_so(read):
     rows = ["prep,cpu,0,,0,5", "ntt,gpu,0,,5,9", "prep,cpu,1,,5,7", "ntt,gpu,1,,9,14"]
     trace = read("\n".join(["stage,resource,job,wait,start_ms,end_ms", *rows, "w,me,,1,1,15"]))

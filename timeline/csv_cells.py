@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-_FLAGS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "wahr", "vrai"), True)
+_FLAGS: dict[str, bool] = dict.fromkeys(("true", "yes", "y", "1", "1.0", "wahr", "vrai"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "0", "0.0", "falsch", "faux", ""), False)
 _INTEGER = re.compile(r"([+-]?[0-9]{1,19})(?:[.,]0{1,2})?")  # pandas writes 3.0 beside a blank
 _NUMBERS = {

@@ -96,10 +96,12 @@ def decode(text: str, header: Header) -> tuple[list[Span], str | None]:
     start_unit, end_unit = (_MS_IN[header.columns[end].note] for end in ("start", "end"))
     intervals = [(next(times) * start_unit, next(times) * end_unit) for _ in rows]
     zero = min((start for start, _ in intervals), default=Decimal())
-    ids = _ids(rows) if "id" in header.columns else {row: row for row in range(len(rows))}
+    ids = _ids(rows) if "id" in header.columns else {}
 
     spans = []
-    for id, row, (start, end) in zip(ids.values(), rows, intervals, strict=True):
+    for id, row, (start, end) in zip(
+        ids.values() or range(len(rows)), rows, intervals, strict=True
+    ):
         if end < start:
             raise row["end"].error(f"that is before the start, {row['start'].raw!r}")
         spans.append(
@@ -178,8 +180,8 @@ def _ids(rows: list[dict[str, Cell]]) -> dict[int | str, int]:
         if key in lines:
             raise cell.error(f"so is that of line {lines[key]}: give each span its own")
         lines[key] = cell.line
-    kept = {key: key for key in lines if isinstance(key, int)}
-    return {key: kept[key] if len(kept) == len(lines) else row for row, key in enumerate(lines)}
+    own = [key for key in lines if isinstance(key, int)]
+    return dict(zip(lines, own if len(own) == len(lines) else range(len(lines)), strict=True))
 
 
 def _causes(cell: Cell, ids: dict[int | str, int]) -> tuple[int, ...]:
