@@ -37,9 +37,9 @@ def test_a_short_run_gives_the_rate_of_an_endless_one(name, jobs):
 @pytest.mark.parametrize("name", ARRANGEMENTS)
 def test_noise_in_the_stages_is_not_magnified(name):
     arrangement, period_ms = ARRANGEMENTS[name]
-    for seed in range(5):
-        trace = toy_pipeline(12, **arrangement, noise=0.03, seed=seed)
-        assert trace.throughput() == pytest.approx(1e3 / period_ms, rel=0.04)
+    runs = [toy_pipeline(12, **arrangement, noise=0.03, seed=seed) for seed in range(10)]
+    errors = [run.throughput() * period_ms / 1e3 - 1 for run in runs]
+    assert max(map(abs, errors)) < 0.05 and abs(sum(errors) / len(errors)) < 0.02
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
@@ -115,3 +115,10 @@ def test_too_short_a_run_is_refused(trace, message):
         with pytest.raises(ValueError, match=message):
             question()
     assert math.isnan(trace.summary().proofs_per_s.item())
+
+
+def test_a_pool_that_falls_behind_sets_the_rate_before_it_holds_anything_up():
+    bursts = {"workers": 2, "pending": 3, "synthesizers": 4, "synthesis": 500, "tail": 150}
+    assert toy_pipeline(12, **bursts).throughput() == pytest.approx(1e3 / 150, rel=0.01)
+    with pytest.raises(ValueError, match="all ramp-up and drain"):
+        toy_pipeline(30, gpus=8, pending=24, synthesizers=32, tail=250, room=16).throughput()
