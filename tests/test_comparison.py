@@ -86,7 +86,7 @@ def test_a_missed_difference_is_not_called_conclusive():
     assert len(missed) > 50
     assert sum(result.conclusive for result in missed) <= 1
     for shown in (repr(missed[0]), missed[0]._repr_html_(), missed[0].plot().get_suptitle()):
-        assert "too noisy to rule out 3%" in shown
+        assert "too noisy to rule out 3%" in shown.replace("\n", " ")
 
 
 def test_a_difference_too_small_to_matter_is_none():

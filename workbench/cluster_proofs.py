@@ -179,7 +179,7 @@ def _merged(outcomes: list[_Outcome], offsets: dict[str, Offset]) -> Trace:
     ]
     error_ms = round(1e3 * max((offset.error for offset in offsets.values()), default=0), 3)
     workers = len({part.worker for part in parts})
-    title = f"proofs on {workers} worker{'s' * (workers != 1)}, clocks within {error_ms:.2g} ms"
+    title = f"proofs on {workers} worker{'s' * (workers != 1)} (clocks within {error_ms:,.1f} ms)"
     return merge_traces(
         parts, title=title, settings={"workers": workers, "clock_error_ms": error_ms}
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import textwrap
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
 MARKERS = "os^Dv<>P"
 _BAR_ROOM = 0.8  # of the distance between two rows
-_LEGEND_CHARACTERS = 13  # to an inch
+_TITLE_CHARACTERS, _LEGEND_CHARACTERS = 10, 13  # to an inch
+_LEGEND_LINE_INCHES = 0.22
+_MOST_LEVEL_LABELS = 18  # bars in a panel; more would run their values together
 _PLAIN_TEXT: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -56,7 +59,7 @@ def plot_tables(
     if len(names) > len(COLOURS):
         raise ValueError(f"{len(names)} series cannot be told apart: use {len(COLOURS)} at most")
     looks, handles = dict(zip(names, map(_Look, COLOURS, MARKERS), strict=False)), {}
-    with new_figure(brief(title), 3 + 4 * len(tables)) as figure:
+    with new_figure(title, 3 + 4 * len(tables)) as figure:
         for place, (heading, table) in enumerate(tables.items(), 1):
             axes = figure.add_subplot(1, len(tables), place, axisbelow=True)
             _KINDS[kind](axes, table.astype(float), looks)
@@ -71,6 +74,8 @@ def plot_tables(
             labels = list(map(brief, handles))
             fitting = (_LEGEND_CHARACTERS * figure.get_figwidth()) // (max(map(len, labels)) + 7)
             columns = min(len(labels), max(int(fitting), 1))
+            further_lines = (len(labels) - 1) // columns
+            figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_INCHES * further_lines)
             figure.legend(
                 handles.values(), labels, loc="outside lower center", ncols=columns, frameon=False
             )
@@ -86,7 +91,9 @@ def new_figure(title: str, inches: float) -> Iterator[Figure]:
 
     with mpl.rc_context(_PLAIN_TEXT):
         figure = TimelineFigure(figsize=(inches, 4.2), layout="constrained")
-        figure.suptitle(title, fontweight="bold")
+        width = int(_TITLE_CHARACTERS * inches)
+        lines = (textwrap.fill(brief(line), width) for line in title.split("\n"))
+        figure.suptitle("\n".join(lines), fontweight="bold")
         yield figure
 
 
@@ -113,11 +120,13 @@ def _log_lines(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None
 
 def _bars(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
     rows, width = np.arange(len(table)), _BAR_ROOM / len(table.columns)
+    is_crowded = table.size > _MOST_LEVEL_LABELS
+    style: dict[str, Any] = {"rotation": 90, "padding": 2} if is_crowded else {}
     for k, (name, column) in enumerate(table.items()):
         places = rows - _BAR_ROOM / 2 + (k + 0.5) * width
         bars = axes.bar(places, column, width, color=looks[name].colour, label=str(name))
-        axes.bar_label(bars, fmt=_bar_text, fontsize="small")
-    axes.margins(y=0.08)
+        axes.bar_label(bars, fmt=_bar_text, fontsize="small", **style)
+    axes.margins(y=0.16 if is_crowded else 0.08)
     axes.set_xticks(rows, map(brief, table.index))
 
 

@@ -35,7 +35,8 @@ def plot_records(
     names = dict.fromkeys(name for case in cases for name in case)
     values = {name: {case.get(name) for case in cases} for name in names}
     if x is None:
-        x = max(reversed(names), key=lambda name: len(values[name]))
+        plain = [name for name in names if name != "pieces_digest"]
+        x = max(reversed(plain), key=lambda name: (len(values[name]), name == "config"))
     elif x not in names:
         raise ValueError(f"no case has {x!r}: use {', '.join(map(brief, names))}")
     varying = _telling([name for name in names if name != x and len(values[name]) > 1], cases, x)
