@@ -97,7 +97,7 @@ def _read_constraints(section: Cursor, constraints: int) -> list[Entries]:
     require_few(constraints + 1, "rows")
     require_few(room // _TERM.itemsize, "terms")
     data, lengths, end = section.peek(), array.array("I"), 0
-    words = memoryview(data[: len(data) // 4 * 4]).cast("I")
+    words = data[: len(data) // 4 * 4].data.cast("I")
     with contextlib.suppress(IndexError):
         for _ in range(3 * constraints):
             lengths.append(length := words[end])
