@@ -212,6 +212,23 @@ def test_a_file_that_is_no_sweep_is_left_alone(tmp_path, text):
     assert path.read_text() == text
 
 
+def test_an_edited_piece_is_a_new_point_and_one_written_again_is_not(monkeypatch, tmp_path):
+    kit, used, msm = pytest.importorskip("msmlab.kernels.kit"), [], problems.msm
+
+    def without_compiling(*arguments, config, recorder):
+        used.extend(config.pieces)
+        return msm(*arguments, recorder=recorder)
+
+    monkeypatch.setattr(problems, "msm", without_compiling)
+    for operands, is_new in (("a, b", True), ("a, b", False), ("b, a", True)):
+        exec(f"def mine(a, b): return add({operands})", cell := {"add": kit.add})
+        piece = kit.formula("add")(cell["mine"])
+        used.clear()
+        result = sweep(pieces=[None, piece], path=tmp_path / "s.json")
+        assert set(used) == ({piece} if is_new else set())
+        assert [row.case.get("pieces") for row in result.measurements] == [None, "mine"]
+
+
 def made_up(device, *rows, wrong=()):
     """Each row is a group, a log size, settings and a time."""
 
