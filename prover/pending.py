@@ -45,8 +45,9 @@ class Job:
         """Run `work` beside the caller. What it raises is kept for `finalize`."""
         name, after = f"msmlab-g2-tail-{self.number}", self.recorder.latest()
         thread = threading.Thread(target=self._run, args=(work, lane, after), name=name)
-        thread.start()
-        self.thread = thread
+        with self.recorder.span("start thread", CALLER, job=self.number):
+            thread.start()
+            self.thread = thread
 
     def _run(self, work: Callable[["Job"], None], lane: str, after: int | None) -> None:
         try:

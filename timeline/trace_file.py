@@ -2,12 +2,24 @@
 
 import json
 import os
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from .json_fields import (
+    FINITE,
+    FLAG,
+    INTEGER,
+    TEXT,
+    Kind,
+    field_of,
+    is_integer,
+    is_scalar,
+    require_version,
+    rows_of,
+    without_surrogates,
+)
 from .json_text import parse_json
 from .span import Held, Hold, Origin, Settings, Span
 
@@ -52,7 +64,7 @@ def _storable(settings: Settings) -> Settings:
     """What is saved must load again."""
     plain = {str(name): _plain(value) for name, value in settings.items()}
     for name, value in plain.items():
-        if not _is_setting(value):
+        if not is_scalar(value):
             raise ValueError(f"the setting {name!r} is not a string, finite number, flag or None")
     return plain
 
@@ -78,103 +90,50 @@ def decode(data: bytes) -> Contents:
     document = parse_json(data)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'not a trace file: it lacks "format": "{FORMAT}"')
-    version = _field(document, "version", _INTEGER)
-    if version > VERSION:
-        raise ValueError(f"trace format version {version} is newer than {VERSION}: upgrade msmlab")
-    if version < 1:
-        raise ValueError(f"there is no trace format version {version}")
+    require_version(document, "trace format", VERSION)
     document = {"holds": [], "settings": {}} | document
     return Contents(
-        spans=_rows(document, "spans", _span),
-        holds=_rows(document, "holds", _hold),
+        spans=rows_of(document, "spans", _span),
+        holds=rows_of(document, "holds", _hold),
         settings={
-            _printable(name): _printable(value)
-            for name, value in _field(document, "settings", _SETTINGS).items()
+            without_surrogates(name): without_surrogates(value)
+            for name, value in field_of(document, "settings", _SETTINGS).items()
         },
-        origin=_field(document, "origin", _ORIGIN),
-        title=_field(document, "title", _TEXT),
-        device=_field(document, "device", _TEXT),
+        origin=field_of(document, "origin", _ORIGIN),
+        title=field_of(document, "title", TEXT),
+        device=field_of(document, "device", TEXT),
     )
-
-
-def _rows(document: dict[str, Any], name: str, read: Callable[[Any], Any]) -> list[Any]:
-    rows = []
-    for position, record in enumerate(_field(document, name, _LIST)):
-        if not isinstance(record, dict):
-            raise ValueError(f"{name}[{position}] must be an object")
-        try:
-            rows.append(read(record))
-        except ValueError as error:
-            raise ValueError(f"{name}[{position}]: {error}") from None
-    return rows
 
 
 def _span(record: dict[str, Any]) -> Span:
     return Span(
-        id=_field(record, "id", _INTEGER),
-        stage=_field(record, "stage", _TEXT),
-        resource=_field(record, "resource", _TEXT),
-        job=_field(record, "job", _JOB),
-        wait=_field(record, "wait", _FLAG),
-        start_ms=float(_field(record, "start_ms", _TIME)),
-        end_ms=float(_field(record, "end_ms", _TIME)),
-        after=tuple(_field(record, "after", _IDS)),
+        id=field_of(record, "id", INTEGER),
+        stage=field_of(record, "stage", TEXT),
+        resource=field_of(record, "resource", TEXT),
+        job=field_of(record, "job", _JOB),
+        wait=field_of(record, "wait", FLAG),
+        start_ms=float(field_of(record, "start_ms", FINITE)),
+        end_ms=float(field_of(record, "end_ms", FINITE)),
+        after=tuple(field_of(record, "after", _IDS)),
     )
 
 
 def _hold(record: dict[str, Any]) -> Hold:
     return Hold(
-        kind=_field(record, "kind", _HELD),
-        name=_field(record, "name", _TEXT),
-        job=_field(record, "job", _JOB),
-        start_ms=float(_field(record, "start_ms", _TIME)),
-        end_ms=float(_field(record, "end_ms", _TIME)),
-        size_bytes=_field(record, "size_bytes", _INTEGER),
+        kind=field_of(record, "kind", _HELD),
+        name=field_of(record, "name", TEXT),
+        job=field_of(record, "job", _JOB),
+        start_ms=float(field_of(record, "start_ms", FINITE)),
+        end_ms=float(field_of(record, "end_ms", FINITE)),
+        size_bytes=field_of(record, "size_bytes", INTEGER),
     )
 
 
-class _Kind(NamedTuple):
-    description: str
-    accepts: Callable[[Any], bool]
-
-
-def _field(record: dict[str, Any], name: str, kind: _Kind) -> Any:
-    if name not in record:
-        raise ValueError(f'"{name}" is missing')
-    if not kind.accepts(record[name]):
-        raise ValueError(f'"{name}" must be {kind.description}')
-    return _printable(record[name])
-
-
-def _printable(value: Any) -> Any:
-    """JSON can spell half a surrogate pair, which no terminal or plot can show. It becomes "?"."""
-    if isinstance(value, str) and not value.isascii():
-        return value.encode(errors="replace").decode()
-    return value
-
-
-def _is_integer(value: Any) -> bool:
-    return type(value) is int and -(2**63) <= value < 2**63  # isinstance would let `true` in
-
-
-def _is_time(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) <= sys.float_info.max
-
-
-def _is_setting(value: Any) -> bool:
-    return value is None or isinstance(value, str | bool) or _is_time(value)
-
-
-_TEXT = _Kind("a string", lambda value: isinstance(value, str))
-_FLAG = _Kind("true or false", lambda value: isinstance(value, bool))
-_LIST = _Kind("a list", lambda value: isinstance(value, list))
-_INTEGER = _Kind("a 64-bit integer", _is_integer)
-_TIME = _Kind("a finite number", _is_time)
-_JOB = _Kind("a 64-bit integer or null", lambda value: value is None or _is_integer(value))
-_IDS = _Kind("a list of ids", lambda ids: isinstance(ids, list) and all(map(_is_integer, ids)))
-_HELD = _Kind(" or ".join(get_args(Held)), lambda value: value in get_args(Held))
-_SETTINGS = _Kind(
+_JOB = Kind("a 64-bit integer or null", lambda value: value is None or is_integer(value))
+_IDS = Kind("a list of ids", lambda ids: isinstance(ids, list) and all(map(is_integer, ids)))
+_HELD = Kind(" or ".join(get_args(Held)), lambda value: value in get_args(Held))
+_SETTINGS = Kind(
     "an object of strings, finite numbers, flags and nulls",
-    lambda value: isinstance(value, dict) and all(map(_is_setting, value.values())),
+    lambda value: isinstance(value, dict) and all(map(is_scalar, value.values())),
 )
-_ORIGIN = _Kind(f"one of {', '.join(get_args(Origin))}", lambda value: value in get_args(Origin))
+_ORIGIN = Kind(f"one of {', '.join(get_args(Origin))}", lambda value: value in get_args(Origin))

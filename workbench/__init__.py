@@ -12,8 +12,9 @@ from .proving import bench_prove
 from .rates import bench_field, bench_formula
 from .record_plots import plot_records
 from .records import Failure, Measurement, Record
-from .samples import precompile, recorded, sample
+from .samples import precompile, recorded, recorded_trace, sample
 from .sweeps import Sweep, sweep
+from .timeline_bench import bench_analysis
 from .timing import WrongAnswerError
 from .tuning import Tuning
 from .workloads import random_scalars
@@ -28,6 +29,7 @@ __all__ = [
     "Sweep",
     "Tuning",
     "WrongAnswerError",
+    "bench_analysis",
     "bench_batch_add",
     "bench_field",
     "bench_formula",
@@ -46,6 +48,7 @@ __all__ = [
     "prove_split",
     "random_scalars",
     "recorded",
+    "recorded_trace",
     "repeat_circuit",
     "run_four_ways",
     "run_pipeline",

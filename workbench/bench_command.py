@@ -2,6 +2,7 @@
 
 import enum
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from ..curves import G1, G2
 from ..field import Fp
 from ..runtime import DeviceError, get_device
 from .arguments import DeviceOption
+from .pipeline_bench import pipeline_suite
 from .rates import bench_field, with_shares
 from .records import Record
 from .reports import print_record
@@ -24,6 +26,7 @@ class Benchmark(enum.StrEnum):
     BATCH_ADD = "batch-add"
     NTT = "ntt"
     PROVE = "prove"
+    PIPELINE = "pipeline"
 
 
 class GroupName(enum.StrEnum):
@@ -44,17 +47,27 @@ def bench(
         bool, typer.Option("--full", help="Every case of the published records.")
     ] = False,
     json: Annotated[bool, typer.Option("--json", help="Print a benchmark record.")] = False,
+    traces: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the pipeline's traces here.")
+    ] = None,
     device: DeviceOption = "auto",
 ) -> None:
-    """Time a kernel or the prover, and check every answer."""
+    """Time a kernel, the prover or the pipeline, and check every answer."""
     if full and (log_size or group):
         raise ValueError("--full has its own sizes and groups")
+    if traces and benchmark != Benchmark.PIPELINE:
+        raise ValueError("--traces is for the pipeline")
     chosen = get_device(device)
+    if traces:
+        traces.mkdir(parents=True, exist_ok=True)
     precompile(chosen, probes=True)
     groups = [{"G1": G1, "G2": G2}[name] for name in group or GroupName]
-    cases = (
-        full_suite(benchmark, chosen) if full else usual_suite(benchmark, chosen, log_size, groups)
-    )
+    if benchmark == Benchmark.PIPELINE:
+        cases = pipeline_suite(chosen, log_size, full, traces)
+    elif full:
+        cases = full_suite(benchmark, chosen)
+    else:
+        cases = usual_suite(benchmark, chosen, log_size, groups)
     ceiling = bench_field(Fp, device=chosen, repeats=repeats).figures["giga_per_s"]
     results, failure = [], None
     for case in tqdm(cases, benchmark.value, leave=False, disable=None):

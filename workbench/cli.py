@@ -13,6 +13,7 @@ from .bench_command import bench
 from .demo_command import demo
 from .install_commands import doctor, notebooks
 from .proof_commands import prove, setup, verify
+from .soak_command import soak
 from .timeline_command import timeline
 from .timing import WrongAnswerError
 
@@ -21,7 +22,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # those print local variables, and so the witness
 )
-for _command in (demo, notebooks, doctor, setup, prove, verify, timeline, bench):
+for _command in (demo, notebooks, doctor, setup, prove, verify, timeline, bench, soak):
     app.command()(_command)
 
 

@@ -16,8 +16,18 @@ from .comparison import compare
 from .proving import Prepared, prepared
 from .records import Measurement
 from .suites import Case
+from .timeline_bench import bench_analysis
 
 _PROOFS_A_REPEAT = 4
+
+
+def pipeline_suite(
+    device: Device, log_sizes: list[int] | None, full: bool, folder: Path | None
+) -> list[Case]:
+    cases, (usual, large) = PipelineCases(device, folder), (22, 24) if device.is_cuda else (11, 13)
+    if not full:
+        return list(cases.usual(log_sizes or [usual]))
+    return [*cases.full(usual, large), lambda repeats: bench_analysis(repeats=min(repeats, 3))]
 
 
 class PipelineCases:
@@ -82,12 +92,12 @@ class PipelineCases:
         )
         if (name := repr(series)) not in self._models:
             run(1)  # loads the kernels
-        trace = run(_PROOFS_A_REPEAT * max(repeats, 3), **arrangement)
+        trace = run(_PROOFS_A_REPEAT * max(repeats, 4), **arrangement)
         case = series | {setting: trace.settings[setting] for setting in ("split", "workers")}
         if self._folder:
             words = f"{preset} {log_size} {full_share} from {start} g2 {series['g2_threads']}"
             name_parts = re.findall(r"[\w.]+", f"{words} {trace.title}".lower())
-            trace.save(self._folder / f"{'-'.join(name_parts)}.json")
+            trace.save(self._folder / f"{'-'.join(name_parts)}.trace.json")
         summary: Any = trace.summary().iloc[0]
         kept = ("proofs_per_s", "median_latency_ms", "busy_share", "lock_held_share")
         figures = {figure: float(summary[figure]) for figure in kept}

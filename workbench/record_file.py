@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from ..prover.files import FilePath, read_json
-from ..timeline.trace_file import _INTEGER, _TEXT, _field, _is_setting, _is_time, _Kind, _rows
+from ..timeline.json_fields import (
+    INTEGER,
+    TEXT,
+    Kind,
+    field_of,
+    is_finite,
+    is_scalar,
+    require_version,
+    rows_of,
+)
 
 FORMAT, VERSION = "msmlab-benchmark", 2
 MOST_COLUMNS = 256  # a table has a cell for each name in each row, so names must not grow with rows
@@ -21,11 +30,7 @@ def read_document(path: FilePath, what: str, format_name: str, newest: int) -> D
     document = read_json(path)
     if not isinstance(document, dict) or document.get("format") != format_name:
         raise ValueError(f"this is not a {what}")
-    version = _field(document, "version", _INTEGER)
-    if version > newest:
-        raise ValueError(f"format version {version} is newer than {newest}: upgrade msmlab")
-    if version < 1:
-        raise ValueError(f"there is no format version {version}")
+    require_version(document, "format", newest)
     return document
 
 
@@ -46,14 +51,16 @@ def encode(environment: Document, measurements: list[Document], failures: list[D
 
 def decode(document: Document) -> tuple[Document, list[Document], list[Document]]:
     """The environment, measurements and failures, or a ValueError with the place and the cause."""
-    environment = _field(document, "environment", OBJECT)
+    environment = field_of(document, "environment", OBJECT)
     for name in environment:
         try:
-            _field(environment, name, _ENVIRONMENT.get(name, _LABEL))
+            field_of(environment, name, _ENVIRONMENT.get(name, _LABEL))
         except ValueError as error:
             raise ValueError(f"environment: {_escaped(str(error))}") from None
-    measurements = _rows(document, "measurements", row_reader(_MEASUREMENT, "stages_ms", "figures"))
-    failures = _rows({"failures": []} | document, "failures", row_reader(_FAILURE))
+    measurements = rows_of(
+        document, "measurements", row_reader(_MEASUREMENT, "stages_ms", "figures")
+    )
+    failures = rows_of({"failures": []} | document, "failures", row_reader(_FAILURE))
     names = {
         name
         for row in measurements + failures
@@ -65,14 +72,14 @@ def decode(document: Document) -> tuple[Document, list[Document], list[Document]
     return environment, measurements, failures
 
 
-def row_reader(kinds: dict[str, _Kind], *optional: str) -> Callable[[Document], Document]:
+def row_reader(kinds: dict[str, Kind], *optional: str) -> Callable[[Document], Document]:
     """It accepts these fields and no others."""
 
     def read(row: Document) -> Document:
         for name in row.keys() - kinds.keys():
             raise ValueError(f"the row is damaged: there is no field {name[:40]!r}")
         wanted = (name for name in kinds if name in row or name not in optional)
-        return {name: _field(row, name, kinds[name]) for name in wanted}
+        return {name: field_of(row, name, kinds[name]) for name in wanted}
 
     return read
 
@@ -91,50 +98,50 @@ def _escaped(text: str) -> str:
 
 
 def _is_label(value: Any) -> bool:
-    return all(map(_is_setting, value if isinstance(value, list) else [value]))
+    return all(map(is_scalar, value if isinstance(value, list) else [value]))
 
 
 def _is_duration(value: Any) -> bool:
-    return _is_time(value) and 0 <= value < 1e15
+    return is_finite(value) and 0 <= value < 1e15
 
 
-def _object_of(description: str, accepts: Callable[[Any], bool]) -> _Kind:
-    return _Kind(
+def _object_of(description: str, accepts: Callable[[Any], bool]) -> Kind:
+    return Kind(
         f"an object of {description}",
         lambda value: isinstance(value, dict) and all(map(accepts, value.values())),
     )
 
 
-def _or_null(kind: _Kind) -> _Kind:
-    return _Kind(f"{kind.description} or null", lambda value: value is None or kind.accepts(value))
+def _or_null(kind: Kind) -> Kind:
+    return Kind(f"{kind.description} or null", lambda value: value is None or kind.accepts(value))
 
 
-OBJECT = _Kind("an object", lambda value: isinstance(value, dict))
-DURATION = _Kind("a time that is not negative", _is_duration)
-_LABEL = _Kind("a string, a finite number, a flag, null or a list of those", _is_label)
+OBJECT = Kind("an object", lambda value: isinstance(value, dict))
+DURATION = Kind("a time that is not negative", _is_duration)
+_LABEL = Kind("a string, a finite number, a flag, null or a list of those", _is_label)
 _CASE = _object_of("strings, finite numbers, flags, nulls and lists of those", _is_label)
-_SAMPLES = _Kind(
+_SAMPLES = Kind(
     "a list of one or more times, none negative",
     lambda value: isinstance(value, list) and bool(value) and all(map(_is_duration, value)),
 )
 _ENVIRONMENT = {
-    "device": _TEXT,
-    "date": _TEXT,
-    "seed": _or_null(_INTEGER),
-    "commit": _or_null(_TEXT),
-    "versions": _object_of("strings", _TEXT.accepts),
-    "fp_giga_per_s": _Kind("a finite number", _is_time),
+    "device": TEXT,
+    "date": TEXT,
+    "seed": _or_null(INTEGER),
+    "commit": _or_null(TEXT),
+    "versions": _object_of("strings", TEXT.accepts),
+    "fp_giga_per_s": Kind("a finite number", is_finite),
 }
 _MEASUREMENT = {
-    "benchmark": _TEXT,
+    "benchmark": TEXT,
     "case": _CASE,
     "samples_ms": _SAMPLES,
     "stages_ms": _object_of("times, none negative", _is_duration),
-    "figures": _object_of("numbers", lambda value: type(value) is float or _is_time(value)),
+    "figures": _object_of("numbers", lambda value: type(value) is float or is_finite(value)),
 }
 _FAILURE = {
-    "benchmark": _TEXT,
+    "benchmark": TEXT,
     "case": _CASE,
-    "cause": _Kind(f"one of {', '.join(CAUSES)}", lambda value: value in CAUSES),
-    "message": _TEXT,
+    "cause": Kind(f"one of {', '.join(CAUSES)}", lambda value: value in CAUSES),
+    "message": TEXT,
 }

@@ -8,10 +8,12 @@ from ..field import Fp2
 from ..runtime import Device, cache, get_device
 from ..runtime.kernel import catalogue
 from ..runtime.warmup import warm_cache
+from ..timeline import Trace
 from ..timeline.atomic import write_atomically
 from .records import Record
 
 _NOTEBOOKS = Path(__file__).parents[1] / "notebooks"  # in a checkout and in a wheel alike
+_TRACE = ".trace.json"
 
 
 def sample(name: str) -> Path:
@@ -28,6 +30,17 @@ def recorded(name: str) -> Record:
         names = ", ".join(sorted(other.stem for other in path.parent.glob("*.json")))
         raise ValueError(f"there is no record {name!r}: use {names}")
     return Record.load(path)
+
+
+def recorded_trace(name: str) -> Trace:
+    """A trace that comes with msmlab, such as "supraseal/one_worker"."""
+    folder = Path(str(files("msmlab.data")))
+    paths = {
+        f"{p.parent.name}/{p.name.removesuffix(_TRACE)}": p for p in folder.glob(f"*/*{_TRACE}")
+    }
+    if name not in paths:
+        raise ValueError(f"there is no trace {name!r}: use {', '.join(sorted(paths))}")
+    return Trace.load(paths[name])
 
 
 def copy_notebooks(folder: Path) -> dict[Path, str]:

@@ -28,14 +28,18 @@ def timeline(
     file: Annotated[
         Path,
         typer.Argument(
-            metavar="TRACE_OR_LOG", help="A saved trace, a supraseal log or a CSV of spans."
+            metavar="TRACE_OR_LOG",
+            readable=False,
+            help="A saved trace, a supraseal log or a CSV of spans.",
         ),
     ],
     png: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw it: PNG, or *.svg or *.pdf.")
+        Path | None,
+        typer.Option(metavar="FILE", readable=False, help="Draw it: PNG, or *.svg or *.pdf."),
     ] = None,
     perfetto: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Export it for Perfetto or Chrome.")
+        Path | None,
+        typer.Option(metavar="FILE", readable=False, help="Export it for Perfetto or Chrome."),
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:

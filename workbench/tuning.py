@@ -12,8 +12,12 @@ from ..kernels import MsmConfig
 from ..prover.files import FilePath, naming
 from ..runtime import Device, get_device
 from ..timeline.atomic import write_atomically
+from ..timeline.json_fields import (
+    TEXT,
+    Kind,
+    rows_of,
+)
 from ..timeline.lanes import POOL
-from ..timeline.trace_file import _TEXT, _Kind, _rows
 from .displays import brief, html_report
 from .problems import GROUPS
 from .record_file import DURATION, OBJECT, document_text, read_document, row_reader
@@ -29,9 +33,9 @@ _REACH = 1  # an entry serves lengths within this many doublings of its own
 # A file holds no code. Tables pay only if the points return, and a proof's tails do not.
 _SAVED = tuple(name for name in FIELDS if name not in ("pieces", "tables"))
 _ENTRY = {
-    "device": _TEXT,
-    "group": _Kind("G1 or G2", lambda value: value in tuple(GROUPS)),
-    "log_size": _Kind("an integer from 0 to 40", lambda n: type(n) is int and 0 <= n <= 40),
+    "device": TEXT,
+    "group": Kind("G1 or G2", lambda value: value in tuple(GROUPS)),
+    "log_size": Kind("an integer from 0 to 40", lambda n: type(n) is int and 0 <= n <= 40),
     "settings": OBJECT,
     "median_ms": DURATION,
 }
@@ -88,7 +92,7 @@ class Tuning:
     def load(cls, path: FilePath) -> Self:
         with naming(path):
             document = read_document(path, "tuning", _FORMAT, _VERSION)
-            return cls(_rows(document, "entries", _Entry.checked))
+            return cls(rows_of(document, "entries", _Entry.checked))
 
     def save(self, path: FilePath) -> None:
         """Add to the file. Its entries for other devices, groups and sizes stay."""
