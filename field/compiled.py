@@ -9,6 +9,8 @@ from numba.core import types
 
 from ..runtime.kernel import device_function
 from ..runtime.memory import Words
+from ..runtime.rewriting import OUTSIDE
+from ..runtime.target import compiling
 from . import limbs
 from .inversion import inverse
 from .lowering import Emitter, constant, equals_any, operation, product, reversed_bytes, words_of
@@ -18,6 +20,7 @@ from .quadratic import Fp2, dot, quadratic_dot
 
 Operations = dict[str, Callable[..., Any]]
 
+_EVERYWHERE: dict[str, Any] = {"target": "generic", "strict": False}
 _OPERATORS = ("add", "sub", "mul", "neg", "eq", "ne")
 _METHODS = (
     *("zero", "one", "is_zero", "square", "inverse", "sqrt", "conjugate", "norm", "is_negative"),
@@ -70,21 +73,43 @@ def _prime_operations(field: type[PrimeField]) -> Operations:
     }
 
 
-def _quadratic_operations() -> Operations:
+def _quadratic_operations(field: type[Fp2], base: type[Fp]) -> Operations:
     own = {
         "dot": quadratic_dot,
         "limbs_in_range": lambda x: x.c0.limbs_in_range() & x.c1.limbs_in_range(),
-        "c0": operation(Fp.numba_type, lambda context, builder, w: w[: len(w) // 2]),
-        "c1": operation(Fp.numba_type, lambda context, builder, w: w[len(w) // 2 :]),
+        "c0": operation(base.numba_type, lambda context, builder, w: w[: len(w) // 2]),
+        "c1": operation(base.numba_type, lambda context, builder, w: w[len(w) // 2 :]),
     }
-    return dict(vars(Fp2)) | _common_operations(Fp2) | own
+    join = operation(field.numba_type, lambda context, builder, words: words, 2)
+    extending.overload(Fp2, **_EVERYWHERE)(
+        lambda c0, c1: join if c0 == c1 == base.numba_type else None
+    )
+    return dict(vars(Fp2)) | _common_operations(field) | own
 
 
 _OPERATIONS = {
     Fp.numba_type: _prime_operations(Fp),
     Fr.numba_type: _prime_operations(Fr),
-    Fp2.numba_type: _quadratic_operations(),
+    Fp2.numba_type: _quadratic_operations(Fp2, Fp),
 }
+
+
+def twin_fields(changes: Callable[[Any], Operations]) -> dict[type, type]:
+    """For Fp and Fp2, classes with the same limbs and other operations in kernels.
+
+    Operators are found by type, so a kernel bound to a twin changes no other kernel. `changes`
+    is given the Numba type of Fp's twin.
+    """
+
+    def twin(field: Any) -> Any:
+        kind = Words(f"{field.__name__}_{len(_OPERATIONS)}", field.numba_type.size)
+        return type(field.__name__, (field,), {"numba_type": kind, "__module__": OUTSIDE})
+
+    with compiling:
+        base, quadratic = twin(Fp), twin(Fp2)
+        _OPERATIONS[base.numba_type] = _prime_operations(base) | changes(base.numba_type)
+        _OPERATIONS[quadratic.numba_type] = _quadratic_operations(quadratic, base)
+    return {Fp: base, Fp2: quadratic}
 
 
 def _selector(name: str) -> Callable[..., Any]:
@@ -98,18 +123,13 @@ def _selector(name: str) -> Callable[..., Any]:
 
 
 def _install() -> None:
-    everywhere: dict[str, Any] = {"target": "generic", "strict": False}
     for name in _OPERATORS:
-        extending.overload(getattr(operator, name), **everywhere)(_selector(f"__{name}__"))
+        extending.overload(getattr(operator, name), **_EVERYWHERE)(_selector(f"__{name}__"))
     for name in _METHODS:
-        extending.overload_method(Words, name, **everywhere)(_selector(name))
+        extending.overload_method(Words, name, **_EVERYWHERE)(_selector(name))
     for name in ("c0", "c1"):
-        extending.overload_attribute(Words, name, **everywhere)(_selector(name))
-    extending.overload(dot, **everywhere)(_selector("dot"))
-    join = operation(Fp2.numba_type, lambda context, builder, words: words, 2)
-    extending.overload(Fp2, **everywhere)(
-        lambda c0, c1: join if c0 == c1 == Fp.numba_type else None
-    )
+        extending.overload_attribute(Words, name, **_EVERYWHERE)(_selector(name))
+    extending.overload(dot, **_EVERYWHERE)(_selector("dot"))
 
 
 _install()

@@ -110,15 +110,15 @@ class CudaTarget(Target):
             signature = (types.int64, kernel.argument_types)
             return cuda.compile_ptx(run, signature, cc=self.capability)[0]
 
-    def assemble(self, kernel: Kernel) -> tuple[bytes, str]:
-        """The cubin, and the assembler's report of registers and spills."""
-        link, ptx = _nvjitlink(), self.ptx(kernel).encode()
+    def assemble(self, kernel: Kernel, ptx: str | None = None) -> tuple[bytes, str]:
+        """The cubin, and the assembler's report of registers and spills. `ptx` is the kernel's."""
+        link, text = _nvjitlink(), (ptx or self.ptx(kernel)).encode()
         options = ["-arch=sm_{}{}".format(*self.capability), "-Xptxas=-v", "-no-cache"]
         if kernel.max_registers:
             options.append(f"-maxrregcount={kernel.max_registers}")
         handle = link.create(len(options), options)
         try:
-            link.add_data(handle, link.InputType.PTX, ptx, len(ptx), kernel.name)
+            link.add_data(handle, link.InputType.PTX, text, len(text), kernel.name)
             link.complete(handle)
             cubin = bytearray(link.get_linked_cubin_size(handle))
             report = bytearray(link.get_info_log_size(handle))

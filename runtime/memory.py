@@ -95,13 +95,13 @@ def element_address(builder: Any, kind: Any, array: Any, index: Any) -> Any:
     return builder.gep(builder.bitcast(array, kind.as_pointer()), [index], inbounds=True)
 
 
-def _size(kind: Any) -> int:
-    return kind.count * _size(kind.element) if isinstance(kind, ir.ArrayType) else kind.width // 8
+def size_of(kind: Any) -> int:
+    return kind.count * size_of(kind.element) if isinstance(kind, ir.ArrayType) else kind.width // 8
 
 
 def _vectors(builder: Any, kind: Any, array: Any, index: Any, lanes: Any) -> list[Any]:
     """A CUDA thread moves at most 16 bytes at once; left to itself NVVM moves four."""
-    count, lane = _size(kind) // 16, builder.and_(index, builder.sub(lanes, I64(1)))
+    count, lane = size_of(kind) // 16, builder.and_(index, builder.sub(lanes, I64(1)))
     first = builder.add(builder.mul(builder.sub(index, lane), I64(count)), lane)
     start = element_address(builder, _SIXTEEN_BYTES, array, first)
     return [builder.gep(start, [builder.mul(lanes, I64(k))], inbounds=True) for k in range(count)]
@@ -207,7 +207,7 @@ def prefetch(typing_context: Any, array: Pointer, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         if on_cuda(context):
             return
-        (start, index), size = arguments, _size(context.get_value_type(array.element))
+        (start, index), size = arguments, size_of(context.get_value_type(array.element))
         kind = ir.FunctionType(ir.VoidType(), [start.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for offset in (*range(0, size, 64), size - 1):

@@ -1,0 +1,82 @@
+"""Fields whose product is a user's: a limb program, or loops over arrays of words.
+
+Either takes two elements of Fp as twelve 32-bit words under 2p, and gives a b / 2^384 under 2p.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import types
+
+from ..runtime.kernel import device_function
+from ..runtime.memory import I32, I64, Pointer, intrinsic, local_array, on_cuda, view
+from . import portable, ptx
+from .compiled import Operations, twin_fields
+from .lowering import operation
+from .prime import Fp
+from .program import Program
+
+WORDS = Fp.modulus.size // 4
+SCRATCH_WORDS = 64
+
+_WORDS = Pointer(types.uint32)
+_SIZE, _SCRATCH_SIZE = 4 * WORDS, 4 * SCRATCH_WORDS
+
+
+def fields_of_program(program: Program, everywhere: bool) -> dict[type, type]:
+    def emit(context: Any, builder: Any, words: list[Any]) -> list[Any]:
+        if on_cuda(context):
+            return ptx.emit(builder, program, words)
+        halves = [builder.trunc(builder.lshr(w, I64(k)), I32) for w in words for k in (0, 32)]
+        result = [builder.zext(half, I64) for half in portable.emit(builder, program, halves)]
+        pairs = zip(result[::2], result[1::2], strict=True)
+        return [builder.or_(low, builder.shl(high, I64(32))) for low, high in pairs]
+
+    return twin_fields(lambda kind: _products(operation(kind, emit, 2), everywhere))
+
+
+def fields_of_loops(loops: Callable[..., None], everywhere: bool) -> dict[type, type]:
+    """`loops(a, b, out, scratch)` finds the last two zeroed."""
+
+    def changes(kind: Any) -> Operations:
+        elements = Pointer(kind)
+
+        def multiply(a: Any, b: Any) -> Any:
+            _stay_a_call()
+            # Apart, so that an index which is not a constant keeps only its own out of registers.
+            x, y = local_array(elements, _SIZE), local_array(elements, _SIZE)
+            out, scratch = local_array(elements, _SIZE), local_array(_WORDS, _SCRATCH_SIZE)
+            x[0], y[0], out[0] = a, b, a.zero()
+            for k in range(SCRATCH_WORDS):
+                scratch[k] = 0
+            loops(view(_WORDS, x, 0), view(_WORDS, y, 0), view(_WORDS, out, 0), scratch)
+            return out[0]
+
+        return _products(multiply, everywhere)
+
+    return twin_fields(changes)
+
+
+def _products(multiply: Callable[..., Any], everywhere: bool) -> Operations:
+    """Unless it goes `everywhere`, squares and sums of products keep their own algorithms."""
+    times = device_function(multiply)
+
+    def dot(*factors: Any) -> Any:
+        total = times(factors[0], factors[1])
+        for k in range(2, len(factors), 2):
+            total = total + times(factors[k], factors[k + 1])
+        return total
+
+    others = {"square": lambda x: times(x, x), "dot": dot} if everywhere else {}
+    return {"__mul__": lambda a, b: times(a, b), **others}
+
+
+@intrinsic
+def _stay_a_call(typing_context: Any) -> Any:
+    """On the CPU, where copies of a whole multiplier make LLVM crawl."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if not on_cuda(context):
+            builder.function.attributes.add("noinline")
+
+    return types.void(), emit
