@@ -5,6 +5,8 @@ distribution of scalars leaves threads idle. A thread that starts in the middle 
 sums that part into a piece of its own, and the pieces are then merged as a tree.
 """
 
+from collections.abc import Sequence
+
 from ..curves.curve import Curve
 from ..curves.formulas import Affine, Xyzz, add, add_affine, infinity
 from ..field.quadratic import F
@@ -143,9 +145,14 @@ def accumulate(
         )
         shares = config.tune(accumulate_shares[curve.field])
         shares(stream, threads, threads, bases, *work, rounds, len(buckets), buckets, *pieces)
-        stride = 1
-        while stride < threads:
-            merge_pieces[curve.field](
-                stream, -(-threads // stride), stride, threads, buckets, *pieces
-            )
-            stride *= _FAN_IN
+        merge(stream, curve, buckets, pieces, config)
+
+
+def merge(
+    stream: Stream, curve: Curve, buckets: Buffer, pieces: Sequence[Buffer], config: MsmConfig
+) -> None:
+    """Add the threads' sums, which come with their owners and ranks, to their buckets."""
+    merger, threads, stride = config.specialize(merge_pieces[curve.field]), len(pieces[0]), 1
+    while stride < threads:
+        merger(stream, -(-threads // stride), stride, threads, buckets, *pieces)
+        stride *= _FAN_IN

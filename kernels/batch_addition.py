@@ -15,6 +15,7 @@ from ..runtime.device import Buffer, Data, Stream
 from ..timeline import Recorder
 from .accumulation import accumulate
 from .config import MsmConfig
+from .contracts import replacement
 from .indexing import select
 from .inputs import as_selection, require_one_each
 from .planning import Plan, Task, plan, upload_size
@@ -71,7 +72,9 @@ def _add_chunk(
 ) -> None:
     if also:
         also(bases, next(firsts))
+    task = chosen.task
+    if own := replacement("batch_add", task.curve, task.config):
+        return own(stream, task.curve, bases, labels, total, task.config)
     with stream.stage("select"):
         work = Sorted(*select(stream, labels, 1))
-    task = chosen.task
     accumulate(stream, task.curve, bases, work, total, chosen.rounds(len(labels)), task.config)

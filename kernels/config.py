@@ -1,10 +1,12 @@
 """The settings of an MSM."""
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..runtime.kernel import Kernel
+from .pieces import Piece, checked_pieces, with_pieces
 from .windows import WIDEST
 
 _LIMITS = {
@@ -29,6 +31,7 @@ class MsmConfig:
     chunk: the most points to work on at once.
     memory_limit: the most bytes to take on the device (default: 3/4 of what is free on a GPU,
         and 4 GiB on the CPU).
+    pieces: your own product, formulas or stages, from `msmlab.kernels.kit`.
     """
 
     window: int | None = None
@@ -39,6 +42,7 @@ class MsmConfig:
     max_registers: int | None = None
     chunk: int | None = None
     memory_limit: int | None = None
+    pieces: Sequence[Piece] = ()
 
     def __post_init__(self) -> None:
         for name, (least, most) in _LIMITS.items():
@@ -57,8 +61,20 @@ class MsmConfig:
             raise ValueError("rounds belong to accumulation='affine'")
         if self.tables not in (False, True):
             raise ValueError(f"tables must be True or False, not {self.tables!r}")
+        object.__setattr__(self, "pieces", checked_pieces(self.pieces))
+        own_accumulation = any(piece.replaces == "accumulate" for piece in self.pieces)
+        if own_accumulation and (self.rounds or self.accumulation == "affine"):
+            raise ValueError("a piece that replaces accumulate leaves no room for affine rounds")
+        if own_accumulation and (self.block or self.max_registers):
+            raise ValueError("a piece that replaces accumulate has its own block and max_registers")
+
+    def specialize(self, kernel: Kernel) -> Kernel:
+        """The kernel with this config's formulas and product in it."""
+        return with_pieces(kernel, tuple(self.pieces))
 
     def tune(self, kernel: Kernel) -> Kernel:
+        """The same for a kernel of the accumulation, which also takes the launch settings."""
+        kernel = self.specialize(kernel)
         if not (self.block or self.max_registers):
             return kernel
         registers = self.max_registers or kernel.max_registers

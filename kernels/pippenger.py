@@ -11,6 +11,7 @@ from ..timeline import Recorder
 from . import partition, sorting, tables
 from .accumulation import accumulate
 from .config import MsmConfig
+from .contracts import replacement
 from .digits import cut
 from .inputs import Scalars, as_scalars, require_one_each
 from .planning import Plan, Task, plan, upload_size
@@ -67,7 +68,8 @@ def queue_msm(
     stream: Stream, points: Points, scalars: Data, config: MsmConfig | None = None
 ) -> Terms:
     """Queue every stage but the last. Chunks share the buckets, which are reduced once."""
-    chosen = plan_msm(stream.device, points, scalars, config or MsmConfig())
+    config = config or MsmConfig()
+    chosen = plan_msm(stream.device, points, scalars, config)
     windows, bases = chosen.windows, points.buffer
     assert windows
     if windows.tables:
@@ -77,7 +79,9 @@ def queue_msm(
     chunks = [(bases[rows], scalars[rows]) for rows in chosen.chunks]
     stream.feed(chunks, functools.partial(_add_chunk, stream, chosen, buckets))
     with stream.stage("reduce"):
-        return reduce(stream, points.curve, buckets, windows)
+        reducer = replacement("reduce", points.curve, config) or reduce
+        terms = reducer(stream, points.curve, buckets, windows, config)
+    return terms._replace(doubling=tuple(p for p in config.pieces if p.replaces == "double"))
 
 
 def _add_chunk(
@@ -85,10 +89,11 @@ def _add_chunk(
 ) -> None:
     task, windows, rounds = chosen.task, chosen.windows, chosen.rounds(len(scalars))
     assert windows
-    sort = partition.sort if chosen.partitions(len(scalars)) else sorting.sort
+    own = functools.partial(replacement, curve=task.curve, config=task.config)
+    sort = own("sort") or (partition.sort if chosen.partitions(len(scalars)) else sorting.sort)
     with stream.stage("digits"):
-        digits = cut(stream, scalars, windows)
+        digits = (own("digits") or cut)(stream, scalars, windows)
     with stream.stage("sort"):
         work = sort(stream, digits, windows, task.count if windows.tables else 0, 1 << rounds)
     del digits
-    accumulate(stream, task.curve, bases, work, buckets, rounds, task.config)
+    (own("accumulate") or accumulate)(stream, task.curve, bases, work, buckets, rounds, task.config)

@@ -13,6 +13,7 @@ from . import partition
 from .accumulation import share_count
 from .batch_affine import halved
 from .config import MsmConfig
+from .pieces import pieces_for
 from .sorting import padded_length
 from .windows import WIDEST, Windows
 
@@ -84,7 +85,9 @@ class Plan:
 
     def rounds(self, points: int) -> int:
         """How often a chunk is halved by batch-affine addition."""
-        config = self.task.config
+        config, stage = self.task.config, "accumulate" if self.windows else "batch_add"
+        if config.pieces and stage in pieces_for(self.task.curve.field, config.pieces):
+            return 0
         if config.rounds or config.accumulation == "xyzz":
             return config.rounds or 0
         options = range(1 if config.accumulation else 0, 6)

@@ -23,16 +23,22 @@ from ..runtime import get_device
 from ..runtime.device import Buffer, Stream
 from ..runtime.kernel import kernel
 from ..runtime.memory import U32, Array
+from .config import MsmConfig
 from .indexing import gather
+from .pieces import Piece, with_pieces
 from .windows import Windows
 
 
 class Terms(NamedTuple):
-    """The point sum 2^exponents[k] points[k], its terms in no set order."""
+    """The point sum 2^exponents[k] points[k], its terms in no set order.
+
+    Of a config's pieces only a doubling comes along, as an MSM doubles nowhere but in `combine`.
+    """
 
     curve: Curve
     points: Buffer
     exponents: NDArray[np.uint32]
+    doubling: tuple[Piece, ...] = ()
 
     @classmethod
     def of(cls, point: Point, scalar: int = 1) -> "Terms":
@@ -55,11 +61,10 @@ def combine(*parts: Terms) -> Point:
     order = np.argsort(exponents)[::-1]
     points = np.concatenate([np.asarray(terms.points) for terms in parts])[order]
     doublings = exponents[order] - np.append(exponents[order][1:], np.uint32(0))
+    horner = with_pieces(combine_terms[curve.field], max((t.doubling for t in parts), key=len))
     with get_device("cpu").stream() as stream:
         total = stream.empty(4 * curve.words)
-        combine_terms[curve.field](
-            stream, 1, stream.fetch(points), stream.fetch(doublings), len(order), total
-        )
+        horner(stream, 1, stream.fetch(points), stream.fetch(doublings), len(order), total)
         return Point.from_xyzz(curve, Xyzz(*curve.field.unpack(stream.download(total))))
 
 
@@ -83,25 +88,27 @@ def combine_terms(
     out[0] = total
 
 
-def reduce(stream: Stream, curve: Curve, buckets: Buffer, windows: Windows) -> Terms:
-    windows = windows.with_buckets
+def reduce(
+    stream: Stream, curve: Curve, buckets: Buffer, windows: Windows, config: MsmConfig
+) -> Terms:
+    windows, fold = windows.with_buckets, config.specialize(fold_buckets[curve.field])
     for step in range(windows.width - 1):
         narrow_too = step < windows.width - 2
         runs = (windows.buckets if narrow_too else windows.wide << (windows.width - 1)) >> (
             step + 1
         )
-        fold_buckets[curve.field](stream, runs * (step + 1), buckets, step)
+        fold(stream, runs * (step + 1), buckets, step)
     slots, exponents = _term_positions(windows)
     return Terms(curve, gather(stream, buckets, stream.fetch(slots)), exponents)
 
 
 @functools.cache
 def _term_positions(windows: Windows) -> tuple[NDArray[Any], NDArray[Any]]:
-    slots, exponents, first_bucket, first_bit = [], [], 0, 0
-    for width in windows.widths:
+    slots, exponents, first_bit = [], [], 0
+    for width, first_bucket in zip(windows.widths, windows.firsts, strict=False):
         slots += [first_bucket + (1 << k >> 1) for k in range(width)]
         exponents += [first_bit + max(k - 1, 0) for k in range(width)]
-        first_bucket, first_bit = first_bucket + (1 << (width - 1)), first_bit + width
+        first_bit += width
     return np.array(slots, np.uint32), np.array(exponents, np.uint32)
 
 

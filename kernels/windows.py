@@ -1,5 +1,6 @@
 """How Pippenger's method cuts a scalar into signed digits, and where each digit's bucket is."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,6 +34,11 @@ class Windows:
     @property
     def widths(self) -> list[int]:
         return [self.width] * self.wide + [self.width - 1] * (self.count - self.wide)
+
+    @property
+    def firsts(self) -> list[int]:
+        """Each window's first bucket, and then the end of the last, unless they share them."""
+        return [0, *itertools.accumulate(1 << width - 1 for width in self.widths)]
 
     @property
     def with_buckets(self) -> "Windows":

@@ -3,7 +3,7 @@
 import functools
 import random
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from ..kernels.transforms import root_of_unity, twiddles
 from ..runtime import Buffer, Device, get_device
 from ..timeline import Recorder
 from .costs import formula_cost, word_products
+from .problems import label, settings_of
 from .records import Measurement
 from .timing import measure
 from .workloads import evaluate, inner_product, is_multiple_of_generator, random_scalars
@@ -164,7 +165,8 @@ def _measure_sum(
 
 def _settings(device: Any, config: MsmConfig | None, **others: Any) -> dict[str, Any]:
     """Whatever is not the default."""
-    settings = asdict(config or MsmConfig()) | others | {"threads": getattr(device, "threads", 0)}
+    settings = {name: label(value) for name, value in settings_of(config).items()}
+    settings |= others | {"threads": getattr(device, "threads", 0)}
     return {name: value for name, value in settings.items() if value}
 
 
@@ -174,19 +176,24 @@ def _plan_figures(chosen: Plan) -> dict[str, float]:
     return width | rest | {"planned_gib": chosen.memory / 2**30}
 
 
-def _useful_products(group: Group, chosen: Plan, share: float) -> dict[str, float]:
-    """Each stage's Fp products for uniform scalars. Padding and inversions earn nothing."""
+def useful_calls(chosen: Plan, share: float) -> dict[str, tuple[float, str]]:
+    """How often each stage needs its formula, for uniform scalars. Padding earns nothing."""
     affine = mixed = 0.0
     for rows in chosen.chunks:
         points = rows.stop - rows.start
         digits = chosen.digits(points) * share
         left = min(digits, digits / 2 ** chosen.rounds(points) + chosen.buckets / 2)
         affine, mixed = affine + digits - left, mixed + left
-    counts = {
+    return {
         "halve": (affine, "batch_affine"),
         "accumulate": (max(mixed - chosen.buckets, 0), "add_affine"),
         "reduce": (2 * chosen.buckets, "add"),
     }
+
+
+def _useful_products(group: Group, chosen: Plan, share: float) -> dict[str, float]:
+    """Each stage's Fp products, without its inversions."""
+    counts = useful_calls(chosen, share)
     return {
         k: n * formula_cost(group, formula)["fp_products"] for k, (n, formula) in counts.items()
     }
