@@ -58,7 +58,7 @@ def test_the_peer_gets_the_same_problem(group):
 
 def test_a_wrong_probe_is_refused(monkeypatch):
     monkeypatch.setattr(rates.probes, "chain_products", rates.probes.chain_squares)
-    monkeypatch.setitem(rates._FORMULAS, "add", rates.probes.chain_doublings)
+    monkeypatch.setitem(rates.FORMULA_PROBES, "add", rates.probes.chain_doublings)
     with pytest.raises(WrongAnswerError):
         rates.bench_field(Fr, "multiply", "cpu", 1)
     with pytest.raises(WrongAnswerError):

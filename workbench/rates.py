@@ -1,6 +1,7 @@
 """How fast a device does field operations and point formulas, with nothing else in the way."""
 
 import functools
+import math
 import random
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +13,7 @@ from ..curves import G1, Point
 from ..curves.formulas import Xyzz, lift
 from ..curves.group import Group
 from ..field import Fp, Fp2, Fr, P, R
-from ..runtime import Device, get_device
+from ..runtime import Buffer, Device, get_device
 from ..runtime.kernel import Kernel
 from ..timeline import Recorder
 from . import probes
@@ -22,7 +23,7 @@ from .timing import measure
 from .workloads import is_multiple_of_generator
 
 _INPUTS = 16  # distinct ones, which the threads share; the last thread has the last
-_FORMULAS = {
+FORMULA_PROBES = {
     "double": probes.chain_doublings,
     "add": probes.chain_sums,
     "add_affine": probes.chain_mixed_sums,
@@ -33,9 +34,13 @@ def bench_field(
     field: Any = Fp, operation: str = "multiply", device: str | Device = "auto", repeats: int = 5
 ) -> Measurement:
     """The rate of "multiply", "square" or, in Fp, the "textbook" product, on every thread."""
+    case = {"field": field.__name__, "operation": operation}
+    return field_chain(field, operation, get_device(device)).measure(case, repeats)
+
+
+def field_chain(field: Any, operation: str, device: Device) -> "Chain":
     kernels = {"multiply": probes.chain_products[field], "square": probes.chain_squares[field]}
     kernels |= {"textbook": probes.chain_textbook} if field is Fp else {}
-    device = get_device(device)
     rounds, draw = (
         500 if device.is_cuda else 20_000,
         functools.partial(random.Random(0).getrandbits, 512),
@@ -48,16 +53,22 @@ def bench_field(
     for _ in range(2 * rounds):
         low, high = high, (low + high) % order
     expected = x ** pow(2, 2 * rounds, order) if operation == "square" else x**low * y**high
-    case = {"field": field.__name__, "operation": operation}
-    chain = _Chain(device, _choose(kernels, operation), field.pack(values), rounds)
-    return chain.measure(case, 2 * rounds, lambda out: field.unpack(out) == [expected], repeats)
+    probe, inputs = _choose(kernels, operation), device.upload(field.pack(values))
+    return Chain(probe, inputs, rounds, 2 * rounds, lambda out: field.unpack(out) == [expected])
 
 
 def bench_formula(
     group: Group = G1, formula: str = "add_affine", device: str | Device = "auto", repeats: int = 5
 ) -> Measurement:
     """The rate of "double", "add" or "add_affine", on every thread."""
-    device, curve = get_device(device), group.curve
+    chain = formula_chain(group, formula, get_device(device))
+    result = chain.measure({"group": group.name, "operation": formula}, repeats)
+    products = result.figures["giga_per_s"] * formula_cost(group, formula)["fp_products"]
+    return replace(result, figures=result.figures | {"kernel_fp_giga_per_s": products})
+
+
+def formula_chain(group: Group, formula: str, device: Device) -> "Chain":
+    curve = group.curve
     rounds, (points, logarithms) = 128 if device.is_cuda else 2048, group.random_bases(_INPUTS)
     inputs = curve.field.pack(c for point in points for c in lift(point.affine)).reshape(
         _INPUTS, -1
@@ -71,10 +82,8 @@ def bench_formula(
         total = Point.from_xyzz(curve, Xyzz(*curve.field.unpack(out)))
         return is_multiple_of_generator(total, expected % R)
 
-    chain = _Chain(device, _choose(_FORMULAS, formula)[curve.field], inputs, rounds)
-    result = chain.measure({"group": group.name, "operation": formula}, rounds, is_right, repeats)
-    products = result.figures["giga_per_s"] * formula_cost(group, formula)["fp_products"]
-    return replace(result, figures=result.figures | {"kernel_fp_giga_per_s": products})
+    probe = _choose(FORMULA_PROBES, formula)[curve.field]
+    return Chain(probe, device.upload(inputs), rounds, rounds, is_right)
 
 
 def with_shares(result: Measurement, ceiling: float, device: Device) -> Measurement:
@@ -96,26 +105,32 @@ def _choose(kernels: dict[str, Kernel], name: str) -> Kernel:
     return kernels[name]
 
 
-class _Chain(NamedTuple):
-    """A probe that gives each thread a long chain of dependent operations."""
+class Chain(NamedTuple):
+    """A probe that gives each thread `length` dependent operations."""
 
-    device: Device
     probe: Kernel
-    inputs: NDArray[Any]
+    inputs: Buffer
     rounds: int
+    length: int
+    is_right: Callable[[Any], bool]
 
-    def measure(
-        self, case: dict[str, Any], length: int, is_right: Callable[[Any], bool], repeats: int
-    ) -> Measurement:
-        threads = _INPUTS * -(-self.device.resident_threads(self.probe) * 8 // _INPUTS)
-        inputs = self.device.upload(self.inputs)
+    def threads(self, *others: Kernel) -> int:
+        """Eight waves or more, and whole waves of the other probes too."""
+        waves = list(map(self.inputs.device.resident_threads, (self.probe, *others)))
+        unit = math.lcm(_INPUTS, *waves) if others else _INPUTS
+        return unit * -(-max(waves) * 8 // unit)
 
-        def run(recorder: Recorder | None) -> NDArray[Any]:
-            with self.device.stream(recorder) as stream:
-                out = stream.empty((threads, inputs.shape[1]))
-                with stream.stage("kernel"):
-                    self.probe(stream, threads, inputs, _INPUTS - 1, self.rounds, out)
-                return stream.download(out[-1:])
+    def run(self, threads: int, recorder: Recorder | None = None) -> NDArray[Any]:
+        with self.inputs.device.stream(recorder) as stream:
+            out = stream.empty((threads, self.inputs.shape[1]))
+            with stream.stage("kernel"):
+                self.probe(stream, threads, self.inputs, _INPUTS - 1, self.rounds, out)
+            return stream.download(out[-1:])
 
-        result = measure("field", case, run, is_right, repeats)
-        return replace(result, figures={"giga_per_s": length * threads / result.median_ms / 1e6})
+    def measure(self, case: dict[str, Any], repeats: int) -> Measurement:
+        threads = self.threads()
+        result = measure(
+            "field", case, functools.partial(self.run, threads), self.is_right, repeats
+        )
+        rate = self.length * threads / result.median_ms / 1e6
+        return replace(result, figures={"giga_per_s": rate})
