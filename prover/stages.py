@@ -113,7 +113,7 @@ def quotient(
             weighted_sum(stream, scalars, (Fr(BELLMAN_GENERATOR) ** key.domain - Fr(1)).inverse())
             scalars = residency.coset.interpolate(stream, scalars)[:-1]
     with stream.stage("msm H"):
-        return _msm(stream, residency.h, scalars, config)
+        return queue_msm(stream, residency.h, scalars, _config_for(stream, residency.h, config))
 
 
 def sum_ones(
@@ -121,7 +121,10 @@ def sum_ones(
 ) -> tuple[Terms, Points]:
     """It also picks out the tail's points, while they pass."""
     with stream.stage(f"batch add {name}"):
-        return queue_ones(stream, query.points, parts, None if callable(config) else config)
+        chosen = _config_for(stream, query.points, config)
+        if chosen and callable(config):  # its settings are for an MSM, but its pieces for any sum
+            chosen = MsmConfig(pieces=chosen.pieces)
+        return queue_ones(stream, query.points, parts, chosen)
 
 
 def pick_tail(stream: Stream, name: str, query: Query, parts: Split) -> Points:
@@ -132,13 +135,13 @@ def pick_tail(stream: Stream, name: str, query: Query, parts: Split) -> Points:
 def sum_tail(stream: Stream, name: str, points: Points, scalars: Buffer, config: Configs) -> Terms:
     """The MSM of the tail or, where there was no split, of the whole query."""
     with stream.stage(f"tail msm {name}"):
-        return _msm(stream, points, scalars, config)
+        return queue_msm(stream, points, scalars, _config_for(stream, points, config))
 
 
-def _msm(stream: Stream, points: Points, scalars: Buffer, config: Configs) -> Terms:
-    if callable(config):
-        config = config(G1 if points.curve is G1.curve else G2, len(points), stream.device)
-    return queue_msm(stream, points, scalars, config)
+def _config_for(stream: Stream, points: Points, config: Configs) -> MsmConfig | None:
+    if not callable(config):
+        return config
+    return config(G1 if points.curve == G1.curve else G2, len(points), stream.device)
 
 
 def epilogue(key: ProvingKey, sums: Sums, r: int, s: int) -> Proof:

@@ -68,7 +68,12 @@ def _has_been_patched() -> bool:
 def folder() -> Path:
     if chosen := os.environ.get("MSMLAB_CACHE"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "msmlab"
+    if base := os.environ.get("XDG_CACHE_HOME"):
+        return Path(base) / "msmlab"
+    try:
+        return Path.home() / ".cache" / "msmlab"
+    except RuntimeError:  # a container's user may have no home
+        return Path(os.devnull) / "msmlab"  # where every read and write fails
 
 
 def entry(kernel: Kernel, target: str) -> Path | None:
@@ -87,8 +92,7 @@ def entry(kernel: Kernel, target: str) -> Path | None:
 
 def read(path: Path | None) -> bytes | None:
     with contextlib.suppress(OSError):
-        stored = path.read_bytes() if path else b""
-        if stored[:32] == hashlib.sha256(stored[32:]).digest():
+        if path and (stored := path.read_bytes())[:32] == _checksum(path, stored[32:]):
             return stored[32:]
     return None
 
@@ -97,7 +101,12 @@ def write(path: Path | None, code: bytes) -> None:
     if path:
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, hashlib.sha256(code).digest() + code)
+            write_atomically(path, _checksum(path, code) + code)
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    """It covers the name, so that one entry copied over another is not taken for it."""
+    return hashlib.sha256(path.name.encode() + code).digest()
 
 
 def _describe(value: Any, seen: set[Any]) -> Iterator[str]:

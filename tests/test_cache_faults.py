@@ -96,3 +96,20 @@ def test_nothing_is_compiled_ahead_for_a_cache_that_cannot_keep_it(folder, monke
     folder.write_text("a file in the folder's place")
     samples.precompile("cpu")
     assert len(calls) == 1
+
+
+def test_an_entry_copied_over_another_is_not_served(tmp_path):
+    cache.write(first := tmp_path / "first", b"code")
+    (second := tmp_path / "second").write_bytes(first.read_bytes())
+    assert (cache.read(first), cache.read(second)) == (b"code", None)
+
+
+def test_a_user_without_a_home_goes_without_a_cache(monkeypatch):
+    def no_home():
+        raise RuntimeError("Could not determine home directory.")
+
+    monkeypatch.delenv("MSMLAB_CACHE", raising=False)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr("pathlib.Path.home", no_home)
+    cache.write(entry := cache.folder() / "entry", b"code")
+    assert cache.read(entry) is None

@@ -8,19 +8,20 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = sorted(path.parent.name for path in ROOT.glob("*/__init__.py"))
+PAGES = ["README.md"] + [f"docs/{name}.md" for name in ("api", "pipeline", "timeline", "what-if")]
 
 
 def read(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"^```python\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE)
     assert examples
     monkeypatch.chdir(tmp_path)
     for example in examples:
-        exec(compile(example, page, "exec"), {})
+        exec(compile(example, page, "exec"), {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("package", [name for name in PACKAGES if name != "data"])

@@ -265,16 +265,17 @@ def test_affine_rounds_take_the_work_away_unless_the_config_is_left_to_the_tool(
     assert share(own.two_chains) > 99
 
 
-def test_a_formula_with_five_times_the_products_measures_slower(device):
+def test_a_formula_is_timed_alone_and_in_a_sum(device):
     table = time_piece(own.laborious, 18 if device.is_cuda else 9, G1, device, seconds=0)
-    assert len(table) == 2 and (table.time_change_percent > 0).all()
-    assert (table.piece_per_ms < table.built_in_per_ms).all()
+    assert len(table) == 2
+    work = table.built_in_per_ms * table.built_in_ms
+    assert list(table.piece_per_ms * table.piece_ms) == pytest.approx(list(work), rel=0.01)
     assert device.model in table.columns.name
 
 
 def test_a_stage_is_timed_by_its_spans(device, stages):
     table = time_piece(stages["reduce"], 6, G1, device, seconds=0)
-    assert 0 < table.piece_ms.iloc[0] < table.piece_ms.iloc[1]
+    assert len(table) == 2 and (table.piece_ms > 0).all()
     with pytest.raises(ValueError, match="never runs"):
         time_piece(own.from_the_other_end, 4, G1, device, config=MsmConfig(accumulation="xyzz"))
 

@@ -3,14 +3,16 @@
 import contextlib
 import gc
 import itertools
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
 from oracles import from_limbs
+from proofs_in_flight import load_sample
 
-from msmlab.kernels import sparse
-from msmlab.prover import Circuit, Placement, Prover, UnsatisfiedError, setup, verify
+from msmlab.kernels import MsmConfig, kit, sparse
+from msmlab.prover import Circuit, Placement, Prover, UnsatisfiedError, setup, stages, verify
 from msmlab.runtime import DeviceError
 from msmlab.timeline import Recorder
 from msmlab.workbench import generate_circuit
@@ -179,3 +181,27 @@ def test_device_memory_is_flat_over_100_proofs(gpu, placement):
         assert gpu.memory_use().current <= before
     finally:
         gc.enable()
+
+
+def test_a_function_chooses_each_msms_config_and_lends_its_pieces_to_the_batch_additions(
+    samples, monkeypatch
+):
+    seen, piece = {"queue_msm": set(), "queue_ones": set()}, kit.formula("add")(kit.add)
+
+    def watch(name, real):
+        def watched(stream, points, scalars, config):
+            seen[name].add((points.curve.name, config.window, config.pieces))
+            return real(stream, points, scalars, replace(config, pieces=()))
+
+        monkeypatch.setattr(stages, name, watched)
+
+    def choose(group, count, device):
+        return MsmConfig(window={"G1": 4, "G2": 5}[group.name], pieces=[piece])
+
+    small = load_sample(samples / "multiplier")
+    for name in seen:
+        watch(name, getattr(stages, name))
+    prover = Prover(small.key, "cpu", placement=Placement(split_threshold=1), config=choose)
+    assert prover.prove(small.witness, BLINDING) == small.proof
+    assert seen["queue_msm"] == {("G1", 4, (piece,)), ("G2", 5, (piece,))}
+    assert seen["queue_ones"] == {("G1", None, (piece,)), ("G2", None, (piece,))}
