@@ -2,8 +2,9 @@
 
 import operator
 import threading
+import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
 from dataclasses import asdict, replace
 from typing import Any, Literal, Self
 
@@ -85,6 +86,7 @@ class Pipeline:
         self._stations = Stations(
             self._provers, synthesize, evaluator, chosen, self._recorder, self._board
         )
+        weakref.finalize(self, self._stations.submitted.close)
 
     def submit(
         self,
@@ -112,8 +114,8 @@ class Pipeline:
                 with self._recorder.span("submit", CALLER, job=number) as span:
                     partition = Partition(number, request, index, inputs, pair, needed)
                 entries.append((number, span.id, partition))
-            self._open.add(request)
-            request.future.add_done_callback(lambda _: self._open.discard(request))
+            (unfinished := self._open).add(request)  # the callback must not keep the pipeline
+            request.future.add_done_callback(lambda _: unfinished.discard(request))
             self._board.enter(len(entries))
             self._stations.submitted.add(entries)
         return request.future
@@ -126,7 +128,10 @@ class Pipeline:
         if not self._recorder:
             raise ValueError("this pipeline was made with record=False, and so has no trace")
         chosen = self._arrangement
-        settings = asdict(chosen) | {"devices": len(self.devices), "cores": usable_cores()}
+        settings = asdict(chosen) | {
+            "devices": len({d.lock for d in self.devices}),
+            "cores": usable_cores(),
+        }
         settings |= {THREADS_OF + name: count for name, count in self._threads.items()}
         whole = self._recorder.trace()
         work = [span for span in whole._spans if not span.wait]
@@ -156,12 +161,13 @@ class Pipeline:
         With `cancel`, or on Ctrl-C, unfinished jobs raise CancelledError, and it waits only for the
         stages that are running. Interrupt that too, and the threads end by themselves.
         """
+        self._stations.cancelling |= cancel  # at once, in case another Ctrl-C follows
         with self._admitting:
             self._closed = True
             self._stations.submitted.close()
         try:
-            if cancel:
-                self._cancel()
+            for request in self._open.copy() if cancel else ():
+                request.cancel()
             self._stations.ended.wait()
         except KeyboardInterrupt:
             if not cancel:
@@ -184,11 +190,6 @@ class Pipeline:
         names, status = ", ".join(device.name for device in self.devices), self.status()
         how = "closed" if self._closed else self._arrangement.describe()
         return f"<pipeline on {names}, {how}: {status.done} done, {status.queued} queued>"
-
-    def _cancel(self) -> None:
-        for request in self._open.copy():
-            if not request.future.cancel():
-                request.fail(CancelledError("the pipeline was closed before this job ended"))
 
     def _reservation(self, memory: tuple[int, int] | None) -> Memory:
         if memory is not None and (len(memory) != 2 or min(memory) < 0):

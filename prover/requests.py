@@ -4,7 +4,7 @@ import contextlib
 import threading
 import traceback
 from collections.abc import Iterator
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -43,6 +43,10 @@ class Request:
         if len(self._proofs) == self._partitions:
             with contextlib.suppress(InvalidStateError):
                 self.future.set_result([self._proofs[k] for k in range(self._partitions)])
+
+    def cancel(self) -> None:
+        if not self.future.cancel():
+            self.fail(CancelledError("the pipeline was closed before this job ended"))
 
     def fail(self, error: BaseException) -> None:
         with contextlib.suppress(InvalidStateError):

@@ -43,6 +43,7 @@ class Stations:
         self._handles: Channel[Partition] = Channel(recorder)
         self._spent: Channel[Partition] = Channel(recorder)
         self._dispatching = Allowance(recorder, 1)
+        self.cancelling = False
         self.ended = threading.Event()  # Ctrl-C in Thread.join is unsafe before Python 3.13
 
         synthesizers = {
@@ -92,6 +93,8 @@ class Stations:
         """One thread at a time takes a partition and its memory, so none overtakes an older one."""
         self._dispatching.take(1, "job wait")
         if partition := self.submitted.get("job wait"):
+            if self.cancelling:
+                partition.request.cancel()
             if not partition.is_wanted:
                 partition.memory = Memory(0, 0)
             self.budget.take(sum(partition.memory), "budget wait", partition.number)

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from tqdm.auto import tqdm
 
@@ -31,12 +32,18 @@ class Board:
     def __init__(self, progress: bool) -> None:
         self._guard, self._counts = threading.Lock(), Counter[str]()
         self._workers: dict[str, int | None] = {}
-        self._bar = tqdm(desc="proving", total=0, unit="proof", disable=None if progress else True)
+        self._progress = progress
+        self._bar: Any = None
 
     def enter(self, partitions: int) -> None:
         with self._guard:
             self._counts["queued"] += partitions
+            if self._bar is None:
+                hidden = None if self._progress else True
+                self._bar = tqdm(desc="proving", total=partitions, unit="proof", disable=hidden)
             self._bar.total = self._counts.total()
+            if widget := getattr(self._bar, "container", None):  # a notebook's keeps its own total
+                widget.children[1].max = self._bar.total
             self._bar.update(0)
 
     def move(self, partition: Partition, state: str) -> None:
@@ -58,4 +65,5 @@ class Board:
             return Status(**self._counts, reserved_bytes=reserved_bytes, workers=workers)
 
     def close(self) -> None:
-        self._bar.close()
+        if self._bar is not None:
+            self._bar.close()

@@ -155,9 +155,9 @@ class Driver:
         return stream.queue(self.blocks.pop, address)
 
     def cuMemHostAlloc(self, size, _):
-        block = np.empty(size, np.uint8)
-        self.pinned[block.ctypes.data], self.pinnings = block, self.pinnings + 1
-        return 0, block.ctypes.data
+        address = ctypes.addressof(block := ctypes.create_string_buffer(size))
+        self.pinned[address], self.pinnings = block, self.pinnings + 1
+        return 0, address
 
     def cuMemFreeHost(self, address):
         del self.pinned[address]

@@ -200,3 +200,9 @@ def test_bad_jobs_are_refused_at_once(small):
     assert run.status().queued == 0
     with pytest.raises(RuntimeError, match="closed"):
         run.submit(small.witness)
+
+
+def test_cpu_devices_count_as_one_for_the_model(small):
+    with small_pipeline(small, [CpuDevice(1, name="a"), CpuDevice(1, name="b")]) as run:
+        run.submit(*[small.witness] * 4)
+    assert run.trace().settings["devices"] == held_at_once(run.trace(), "lock") == 1

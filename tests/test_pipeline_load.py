@@ -1,9 +1,11 @@
 """Under load: bounds hold, the oldest goes first, and a failure or Ctrl-C costs nothing else."""
 
+import gc
 import signal
 import threading
 import weakref
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from unittest import mock
 
 import pytest
 from fake_driver import make_gpu
@@ -19,6 +21,7 @@ from proofs_in_flight import BLINDING, PATIENCE_S, StageError, eventually, fail_
 
 from msmlab.prover import Pipeline, Prover, stages
 from msmlab.prover.flow import Channel
+from msmlab.prover.requests import Request
 from msmlab.runtime import DeviceError
 from msmlab.runtime.lock import DeviceLock
 from msmlab.timeline import Recorder
@@ -219,3 +222,26 @@ def test_a_full_device_fails_the_job_with_the_cause_and_then_recovers(small):
         gpu.memory_limit = None
         assert run.submit(small.witness, blindings=[BLINDING]).result(PATIENCE_S) == [small.proof]
     assert isinstance(error, DeviceError) and "no room" in str(error)
+
+
+def test_a_dropped_pipeline_finishes_its_jobs_and_frees_everything(small):
+    gpu = make_gpu()
+    future = small_pipeline(small, gpu).submit(small.witness, blindings=[BLINDING])
+    assert future.result(PATIENCE_S) == [small.proof]
+    assert eventually(lambda: not pipeline_threads())
+    gc.collect()
+    assert not gpu.driver.pinned
+
+
+def test_a_second_ctrl_c_does_not_leave_the_queue_proving(small):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    run = small_pipeline(small, synthesize=(synthesis := Valve(lambda _: small.witness)))
+    with synthesis:
+        futures = [run.submit(k) for k in range(30)]
+        assert settles_at(run, synthesizing=2)
+        with mock.patch.object(Request, "cancel", interrupt), pytest.raises(KeyboardInterrupt):
+            run.close(cancel=True)
+    assert not wait(futures, PATIENCE_S).not_done
+    assert [future.cancelled() for future in futures] == [False] * 2 + [True] * 28

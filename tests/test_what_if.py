@@ -179,3 +179,14 @@ def test_a_real_run_gives_the_provers_steps(small, fake_gpu, way, tmp_path):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_two_monolithic_workers_fall_out_of_step():
+    steps = [Step("gpu", "device", 1), Step("prep", "thread", 100), Step("g2", "pool", 80)]
+    assert ms_a_proof(Model(steps), split=False, workers=2) == pytest.approx(180 / 2, rel=0.01)
+
+
+def test_proofs_that_shared_a_hold_are_refused(small):
+    Prover(small.key, "cpu").prove_many([small.witness] * 2, recorder=(recorder := Recorder()))
+    with pytest.raises(ValueError, match="start_many"):
+        Model.from_trace(recorder.trace())

@@ -17,13 +17,22 @@ _HOUSEKEEPING = ("submit", "release")  # a pipeline's own stages, which hold up 
 def typical_steps(trace: Trace, cores: int | None, pool_threads: int | None) -> list[Step]:
     """Each stage's median over the proofs. Of three or more, the first counts as a warm-up."""
     locks = {hold.job: hold for hold in trace._holds if hold.kind == "lock"}
-    steps, on_device = {}, defaultdict(list)
+    steps, on_device, unlocked = {}, defaultdict(list), []
+    devices = {lock.name for lock in locks.values()}
     for span in trace._spans:
         if span.job in locks and not span.wait and span.stage not in _HOUSEKEEPING:
             if place := _place(span, locks[span.job]):
                 steps[span] = Step(span.stage, place, 0.0, threads=_threads(trace, span))
             if place == "device":
                 on_device[span.resource].append(span)
+        elif span.job is not None and span.resource in devices and not span.wait:
+            unlocked.append(span)
+    for span in unlocked:
+        if any(
+            lock.name == span.resource and lock.start_ms < span.start_ms < span.end_ms < lock.end_ms
+            for lock in locks.values()
+        ):
+            raise ValueError("a model needs one proof to each hold of a lock: not start_many's")
     if not on_device:
         raise ValueError("this trace has no proof that holds a device's lock, so none to model")
 

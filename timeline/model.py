@@ -24,7 +24,7 @@ _PROOFS_A_DEVICE = 32
 class Model:
     """The steps of a proof, and the machine. A change gives a new model.
 
-    cores, pool_threads: None for cores without limit, and for a pool that its users share evenly.
+    cores, pool_threads: None for cores without limit, and a pool that serves one step at a time.
     working_bytes, pending_bytes: what a proof gives back after start, and after finalize.
     defaults: keywords for `simulate`. `device` says what the times are from.
     """

@@ -50,7 +50,8 @@ class _Cores:
         self._running = {done: (*left[done], rate) for done, rate in zip(left, rates, strict=True)}
         self._alarm = None
         if left:
-            self._alarm = self._clock.timeout(min(ms / v for _, ms, v in self._running.values()))
+            ends_ms = (ms / speed for _, ms, speed in self._running.values() if speed)
+            self._alarm = self._clock.timeout(min(ends_ms))
             self._alarm.callbacks.append(self._reschedule)
 
 

@@ -63,19 +63,18 @@ def check_steps(steps: Sequence[Step]) -> None:
 def speeds(running: Sequence[Step], cores: int | None, pool_threads: int | None) -> list[float]:
     """How fast each step goes beside the others, where 1 is its speed alone.
 
-    A step in the pool has its proof's own thread, and an equal part of the pool's other threads.
-    When there are more threads than cores, all slow down alike.
+    They come in the order in which they began. The first in the pool has all of it, and any other
+    only its proof's own thread. When there are more threads than cores, all slow down alike.
     """
-    in_pool = sum(step.place == "pool" for step in running)
+    first = next((k for k, step in enumerate(running) if step.place == "pool"), None)
 
-    def threads(step: Step) -> tuple[float, float]:
+    def threads(position: int, step: Step) -> tuple[int, int]:
         """Those that it has now, and those that it would have alone."""
         if step.place != "pool":
             return step.cores, step.cores
-        if pool_threads is None:
-            return 1 / in_pool, 1
-        return 1 + (pool_threads - 1) / in_pool, pool_threads
+        alone = pool_threads or 1
+        return alone if position == first else int(pool_threads is not None), alone
 
-    counts, limit = list(map(threads, running)), cores or math.inf
+    counts, limit = [threads(*entry) for entry in enumerate(running)], cores or math.inf
     crowding = max(sum(now for now, _ in counts) / limit, 1)
     return [now / crowding / min(alone, limit) if alone else 1.0 for now, alone in counts]
