@@ -14,7 +14,7 @@ from ..runtime import Device, get_device
 from ..runtime.device import Buffer, Data, Stream
 from ..timeline import Recorder
 from .accumulation import accumulate
-from .config import MsmConfig
+from .config import MsmConfig, as_config
 from .contracts import replacement
 from .indexing import select
 from .inputs import as_selection, require_one_each
@@ -52,7 +52,7 @@ def queue_batch_add(
 
     `also` is shown each chunk of bases, with its first row, while that is on the device.
     """
-    device, config = stream.device, config or MsmConfig()
+    device, config = stream.device, as_config(config)
     uploads = upload_size(device, bases) + upload_size(device, labels)
     chosen = plan(Task(curve, len(bases), device, config, uploads), windowed=False)
     total, firsts = stream.zeros((1, 4 * curve.words)), (rows.start for rows in chosen.chunks)

@@ -79,3 +79,15 @@ class MsmConfig:
             return kernel
         registers = self.max_registers or kernel.max_registers
         return replace(kernel, block=self.block or kernel.block, max_registers=registers)
+
+
+def as_config(config: object) -> MsmConfig:
+    """A user's `config` argument, in which None is the default."""
+    if config is None or isinstance(config, MsmConfig):
+        return config or MsmConfig()
+    message = f"expected an MsmConfig or None, not {type(config).__name__}"
+    if isinstance(config, Piece):
+        raise TypeError(f"{message}: pass MsmConfig(pieces=[{config.name}])")
+    if callable(config):
+        raise TypeError(f"{message}: pass its value, as in config=tuning(G1, len(points))")
+    raise TypeError(message)

@@ -7,6 +7,7 @@ Each function here has the signature of the built-in stage, after the piece itse
 import functools
 import inspect
 import numbers
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,11 @@ _OUTPUTS: dict[str, dict[str, Any]] = {
 }
 CONTRACTS = {name: {"count": int} | _INPUTS[name] | _OUTPUTS[name] for name in _INPUTS}
 
+ATOMICS_ADVICE = "cuda.atomic does not take a stage's arrays: use kit.fetch_add"
+
+_MOST_REGISTERS = 255  # of a thread
+_QUARTER_REGISTERS = 2**14  # each warp lives in one quarter of a multiprocessor
+
 Threads = int | Callable[[int], int] | None
 
 
@@ -69,6 +75,10 @@ class Stage(Piece):
         self.block, self.max_registers = block, max_registers
         name = "+".join(function.__name__ for function in self.functions)
         super().__init__(replaces, name, self.functions, self.threads, block, max_registers)
+        for kernel in self.kernels:
+            used = {re.split(r"[. ]", name)[0] for name in kernel.cuda_names}
+            if "atomic" in used and not used & {"shared", "local"}:  # it has no other arrays
+                raise TypeError(f"{kernel.function.__name__} cannot compile, as {ATOMICS_ADVICE}")
 
     @property
     def kernels(self) -> list[GridKernel]:
@@ -111,8 +121,15 @@ def stage(
         raise ValueError(f"block must be a multiple of 32, up to 1024, not {block!r}")
     if not (threads is None or callable(threads) or (type(threads) is int and threads > 0)):
         raise ValueError(f"threads is a positive integer or a function, not {threads!r}")
-    cap = MsmConfig(max_registers=max_registers).max_registers
+    cap = _register_cap(int(block), MsmConfig(max_registers=max_registers).max_registers)
     return functools.partial(Stage, replaces, threads, int(block), cap)
+
+
+def _register_cap(block: int, wanted: int | None) -> int | None:
+    """A GPU refuses to launch a block whose registers, given out in eights, do not fit."""
+    warps = -(-block // (4 * WARP))
+    room = _QUARTER_REGISTERS // (warps * WARP) // 8 * 8
+    return room if room < (wanted or _MOST_REGISTERS) else wanted
 
 
 def replacement(name: str, curve: Curve, config: MsmConfig) -> Callable[..., Any] | None:

@@ -10,7 +10,7 @@ from ..runtime.device import Buffer, Data, Stream
 from ..timeline import Recorder
 from . import partition, sorting, tables
 from .accumulation import accumulate
-from .config import MsmConfig
+from .config import MsmConfig, as_config
 from .contracts import replacement
 from .digits import cut
 from .inputs import Scalars, as_scalars, require_one_each
@@ -50,7 +50,7 @@ def msm_memory(
     """
     if (count := operator.index(count)) < 0:
         raise ValueError(f"an MSM cannot have {count} points")
-    device, config = get_device(device), config or MsmConfig()
+    device, config = get_device(device), as_config(config)
     streamed = 32 + (0 if config.tables else 8 * group.curve.words)
     uploads = streamed if device.is_cuda and not resident else 0
     return plan(Task(group.curve, count, device, config, uploads)).memory
@@ -68,7 +68,7 @@ def queue_msm(
     stream: Stream, points: Points, scalars: Data, config: MsmConfig | None = None
 ) -> Terms:
     """Queue every stage but the last. Chunks share the buckets, which are reduced once."""
-    config = config or MsmConfig()
+    config = as_config(config)
     chosen = plan_msm(stream.device, points, scalars, config)
     windows, bases = chosen.windows, points.buffer
     assert windows

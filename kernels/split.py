@@ -17,7 +17,7 @@ from ..runtime.kernel import kernel
 from ..runtime.memory import U8, U32, Array
 from ..timeline import Recorder
 from .batch_addition import queue_batch_add
-from .config import MsmConfig
+from .config import MsmConfig, as_config
 from .indexing import gather_part, select
 from .inputs import Scalars, as_scalars, require_one_each
 from .pippenger import queue_msm
@@ -72,7 +72,8 @@ def split_msm(
     It holds all the scalars and picks new bases for each tail, so it has no use for `tables` and
     cannot keep to a `memory_limit`.
     """
-    if config and (config.tables or config.memory_limit):
+    config = as_config(config)
+    if config.tables or config.memory_limit:
         raise ValueError("split_msm takes neither tables nor a memory_limit: use msm")
     limbs = as_scalars(scalars)
     require_one_each(points, limbs, "scalars")

@@ -10,11 +10,13 @@ import functools
 import sys
 import threading
 import types as python_types
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba import extending
 from numba.core import types
@@ -22,7 +24,7 @@ from numba.core import types
 from .device import Buffer, DeviceError, Stream
 from .kernel import Kernel, device_function
 from .memory import I32, Pointer, intrinsic, on_cuda, size_of
-from .rewriting import OUTSIDE, attribute_paths, compilable, reachable, references
+from .rewriting import OUTSIDE, attribute_paths, compilable, overlaid, reachable, references
 from .target import compiling
 
 _SHARED_SPACE = 3  # NVVM's number for it
@@ -117,8 +119,9 @@ _STAND_INS = {
     "blockDim": _Axis("blockDim", lambda: _get(_BLOCK)),
     "gridDim": _Axis("gridDim", lambda: _get(_THREADS) // _get(_BLOCK)),
 }
-_stand_in = python_types.ModuleType("cuda")
+_stand_in = python_types.ModuleType("numba.cuda")
 vars(_stand_in).update(_STAND_INS)
+_numba_with_stand_in = overlaid(numba, cuda=_stand_in)
 
 
 class _Barrier:
@@ -156,6 +159,14 @@ class Wrapper(Kernel):
         return [int, *self.hints]
 
 
+class Skimmer(ABC):
+    """A device that looks at what a kernel does, and need not run all of its grid for that."""
+
+    @abstractmethod
+    def parts_of(self, kernel: "GridKernel", threads: int) -> list[range]:
+        """The threads to run, in whole blocks."""
+
+
 class GridKernel:
     """A frozen kernel, with an annotation for each of its arguments as a `Kernel` has them."""
 
@@ -174,9 +185,12 @@ class GridKernel:
             known = references(function)
             for name, value in known.items():
                 if str(getattr(value, "__module__", "")).startswith("numba.cuda"):
-                    names.add(f"{name} when it is imported by itself")
+                    names.add(f"{name.rpartition('.')[2]} when it is imported by itself")
             for name, *path in attribute_paths(function):
-                if cuda and known.get(name) is cuda:
+                value = known.get(name)
+                while path and isinstance(value, python_types.ModuleType) and value is not cuda:
+                    value = getattr(value, path.pop(0), None)
+                if cuda and value is cuda and path:
                     names.add(".".join(path).removesuffix(".x"))
         return names
 
@@ -190,7 +204,7 @@ class GridKernel:
     def require_cpu(self) -> None:
         if missing := sorted(self.cuda_names - _STAND_INS.keys()):
             raise DeviceError(
-                f"{self.function.__name__} can be compiled and inspected, but runs only on a GPU: "
+                f"{self.function.__name__} can run only on a GPU: "
                 f"the CPU has no stand-in for cuda.{missing[0]}"
             )
 
@@ -214,13 +228,16 @@ class GridKernel:
         self, stream: Stream, binding: type, threads: int, arguments: Sequence[Buffer | int]
     ) -> None:
         """`threads` is a whole number of blocks."""
-        kernel = self.kernel(binding, stream.device.is_cuda)
-        if stream.device.is_cuda:
-            stream.launch(kernel, threads, arguments)
-        elif self.cooperates:
-            self._in_lockstep(threads, lambda i: stream.launch(kernel, 1, (i, threads, *arguments)))
-        else:
-            stream.launch(kernel, threads, (0, threads, *arguments))
+        device = stream.device
+        run = functools.partial(stream.launch, self.kernel(binding, device.is_cuda))
+        if device.is_cuda:
+            return run(threads, arguments)
+        parts = device.parts_of(self, threads) if isinstance(device, Skimmer) else [range(threads)]
+        for part in parts:
+            if self.cooperates:
+                self._in_lockstep(part, lambda i: run(1, (i, threads, *arguments)))
+            else:
+                run(len(part), (part.start, threads, *arguments))
 
     def _gpu_body(self) -> tuple[Any, tuple[str, ...]]:
         function = compilable(self.function, {})
@@ -233,7 +250,8 @@ class GridKernel:
     def _cpu_body(self) -> tuple[Any, tuple[str, ...]]:
         self.require_cpu()
         cuda, block = sys.modules.get("numba.cuda"), self.block
-        function = compilable(self.function, {cuda: _stand_in} if cuda else {})
+        stand_ins = {cuda: _stand_in, numba: _numba_with_stand_in} if cuda else {}
+        function = compilable(self.function, stand_ins)
 
         def body(i: int, first: int, threads: int, *arguments: Any) -> None:
             _set(_INDEX, first + i)
@@ -243,7 +261,7 @@ class GridKernel:
 
         return body, ("first", "threads")
 
-    def _in_lockstep(self, threads: int, run: Callable[[int], None]) -> None:
+    def _in_lockstep(self, threads: range, run: Callable[[int], None]) -> None:
         def member(barrier: _Barrier, index: int) -> None:
             _this_thread.barrier = barrier
             try:
@@ -252,7 +270,7 @@ class GridKernel:
                 barrier.leave()
 
         with _one_block_at_a_time, ThreadPoolExecutor(self.block, "msmlab-block") as pool:
-            for first in range(0, threads, self.block):
+            for first in threads[:: self.block]:
                 barrier, members = _Barrier(self.block), []
                 try:
                     for index in range(first, first + self.block):

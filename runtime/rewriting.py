@@ -6,6 +6,7 @@ So a copy with globals of its own is compiled afresh, and no other kernel can co
 
 import builtins
 import dis
+import enum
 import hashlib
 import itertools
 import types
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numba.core.types import Type as NumbaType
 
 from .kernel import device_function
 
@@ -23,6 +25,7 @@ OUTSIDE = "__main__"
 _OTHERS_LIBRARIES = ("numba", "numpy", "math", "operator", "builtins")
 _LIBRARIES = ("msmlab", *_OTHERS_LIBRARIES)
 _DOTS = ("LOAD_ATTR", "LOAD_METHOD")
+_TOLD_BY_REPR = int | float | complex | str | bytes | range | slice | np.generic | np.dtype
 
 Replacements = Mapping[Any, Any]
 """What to put in the place of a function, a module or an intrinsic."""
@@ -33,6 +36,17 @@ def is_users(value: Any) -> bool:
     return isinstance(value, types.FunctionType) and _library_of(value) not in _LIBRARIES
 
 
+def _is_users_module(value: Any) -> bool:
+    return isinstance(value, types.ModuleType) and _library_of(value) not in _LIBRARIES
+
+
+def overlaid(module: types.ModuleType, **members: Any) -> types.ModuleType:
+    """A replacement for a library's module, which differs from it in these members."""
+    overlay = types.ModuleType(module.__name__)
+    vars(overlay).update(members, __getattr__=lambda name: getattr(module, name))
+    return overlay
+
+
 def frozen(function: Any) -> Callable[..., Any]:
     """A copy of a user's function and its helpers, which later edits cannot reach.
 
@@ -40,6 +54,8 @@ def frozen(function: Any) -> Callable[..., Any]:
     """
 
     def plain(value: Any) -> Any:
+        if isinstance(value, tuple) and any(isinstance(v, np.ndarray | tuple) for v in value):
+            return getattr(value, "_make", tuple)(map(plain, value))
         return value.copy() if isinstance(value, np.ndarray) else _unwrapped(value)
 
     if not isinstance(function := plain(function), types.FunctionType):
@@ -92,22 +108,30 @@ def references(function: Any) -> dict[str, Any]:
             found[name] = cell.cell_contents
         except ValueError:
             raise NameError(f"{function.__name__} uses {name}, which is not defined yet") from None
-    for name, attribute, *_ in attribute_paths(function):
-        module = found.get(name)
-        is_module = isinstance(module, types.ModuleType) and hasattr(module, attribute)
-        if is_module and _library_of(module) not in _OTHERS_LIBRARIES:
-            found[f"{name}.{attribute}"] = getattr(module, attribute)
+    for name, *attributes in attribute_paths(function):
+        value = found.get(name)
+        for attribute in attributes:
+            if not isinstance(value, types.ModuleType) or _library_of(value) in _OTHERS_LIBRARIES:
+                break
+            name = f"{name}.{attribute}"
+            if not hasattr(value, attribute):
+                raise NameError(f"{function.__name__} uses {name}, which is not defined yet")
+            found[name] = value = getattr(value, attribute)
+        if _is_users_module(value):
+            raise TypeError(
+                f"{function.__name__} uses the module {name} as a value, which cannot be frozen: "
+                f"name its members, as in {name}.x"
+            )
     return found
 
 
 def attribute_paths(function: Any) -> Iterator[list[str]]:
-    """As in ["cuda", "threadIdx", "x"], for each outside name with a dot after it."""
+    """As in ["cuda", "threadIdx", "x"], for each use of an outside name."""
     steps = [step for step in _instructions(function.__code__) if step.opname != "EXTENDED_ARG"]
     for k, step in enumerate(steps):
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
             dots = itertools.takewhile(lambda s: s.opname in _DOTS, steps[k + 1 :])
-            if attributes := [dot.argval for dot in dots]:
-                yield [step.argval, *attributes]
+            yield [step.argval, *(dot.argval for dot in dots)]
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
@@ -124,8 +148,18 @@ def fingerprint(*values: Any) -> str:
 
 
 def _describe(value: Any, seen: list[Any]) -> Iterator[str]:
-    if value is None or isinstance(value, int | float | str | bytes | np.generic):
+    if isinstance(value, enum.Enum):
+        yield from _describe((type(value).__name__, value.name, value.value), seen)
+    elif isinstance(value, enum.EnumType):
+        yield from _describe(tuple(value.__members__.items()), seen)
+    elif value is None or value is ... or isinstance(value, _TOLD_BY_REPR):
         yield repr(value)
+    elif isinstance(value, NumbaType):
+        yield f"Numba's {value.name}"
+    elif isinstance(value, frozenset):  # as in `k in {1, 2}`
+        yield f"set {sorted(map(fingerprint, value))}"
+    elif _is_users_module(value):
+        yield "a module"  # the members that are used are among the function's references
     elif isinstance(value, np.ndarray):
         yield from _describe((value.dtype.str, value.shape, value.tobytes()), seen)
     elif isinstance(value, tuple):
@@ -143,6 +177,10 @@ def _describe(value: Any, seen: list[Any]) -> Iterator[str]:
         yield from _describe(parts, seen)
     elif _library_of(value) in _LIBRARIES and "<" not in (name := _name_of(value)):
         yield name
+    elif isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value:
+        yield repr(value)
+    elif isinstance(value, type) and value.__bases__ == (tuple,) and hasattr(value, "_fields"):
+        yield from _describe((vars(value)["_fields"], value.__new__.__defaults__), seen)
     else:
         yield uuid.uuid4().hex
 
@@ -179,9 +217,8 @@ def _copy(
         return copies[function]
     code, scope = function.__code__, {"__name__": OUTSIDE, "__builtins__": builtins}
     cells = {name: types.CellType() for name in code.co_freevars}
-    copy = types.FunctionType(
-        code, scope, function.__name__, function.__defaults__, (*cells.values(),)
-    )
+    defaults = function.__defaults__ and tuple(map(translate, function.__defaults__))
+    copy = types.FunctionType(code, scope, function.__name__, defaults, (*cells.values(),))
     copy.__annotations__, copy.__kwdefaults__ = function.__annotations__, function.__kwdefaults__
     copies[function] = device_function(copy) if compiled else copy
 
@@ -192,13 +229,14 @@ def _copy(
 
     before = references(function)
     after = {name: meaning(old) for name, old in before.items()}
-    for name in (name for name in before if "." not in name):
-        value, members = after[name], [path for path in before if path.startswith(f"{name}.")]
-        if any(after[path] is not before[path] for path in members):
-            value = types.ModuleType(f"<part of {name}>")
-            vars(value).update({path.partition(".")[2]: after[path] for path in members})
+    for name in sorted(before, key=len, reverse=True):  # a module's members before the module
+        members = [path for path in before if path.rpartition(".")[0] == name]
+        has_changed = any(after[path] is not before[path] for path in members)
+        if members and (has_changed or _is_users_module(before[name])):
+            after[name] = types.ModuleType(f"<part of {name}>")
+            vars(after[name]).update({path.rpartition(".")[2]: after[path] for path in members})
         if name in cells:
-            cells[name].cell_contents = value
-        else:
-            scope[name] = value
+            cells[name].cell_contents = after[name]
+        elif "." not in name:
+            scope[name] = after[name]
     return copy

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import own_pieces as own
 import pytest
+from fake_driver import make_gpu
 from oracles import P
 
 from msmlab.curves import G1, G2, Point
@@ -14,6 +15,7 @@ from msmlab.kernels import MsmConfig, kit, msm
 from msmlab.kernels.contracts import CONTRACTS
 from msmlab.kernels.kit import NEGATED, Xyzz, add, add_affine
 from msmlab.prover import setup
+from msmlab.prover import stages as prover_stages
 from msmlab.runtime import DeviceError
 from msmlab.workbench import (
     WrongPieceError,
@@ -24,10 +26,12 @@ from msmlab.workbench import (
     inspection,
     piece_share,
     predict_proofs,
+    prediction,
     random_scalars,
     time_piece,
 )
 from msmlab.workbench.interpreter import Interpreter
+from msmlab.workbench.ratios import Interval
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "pieces.md").read_text(encoding="utf-8")
 needs_compiler = pytest.mark.skipif(
@@ -305,16 +309,35 @@ def test_a_wrong_piece_is_never_timed(device):
         time_piece(own.no_doubling, 6, G1, device)
 
 
-def test_the_prediction_changes_only_the_stages_that_hold_the_piece(device):
-    circuit, witness = generate_circuit(18 if device.is_cuda else 9, device=device)
-    key, piece = setup(circuit, device, seed=0), own.laborious.only(G1)
+def test_the_prediction_changes_only_the_stages_that_hold_the_piece(device, monkeypatch):
+    monkeypatch.setattr(prediction, "interval_of", lambda *_: Interval(400, 200, 800))
+    circuit, witness = generate_circuit(6, device=device)
+    key, piece = setup(circuit, device, seed=0), own.textbook.only(G1)
     table = predict_proofs(piece, key, witness, device, circuit=circuit, seconds=0, workers=1)
     changed = table.attrs["speed_ups"]
-    assert changed["msm H"] < 1 and "batch add L" in changed
+    assert changed["msm H"] == changed["batch add L"] == 1 / 400
     assert not any(stage.endswith("B2") or stage == "ntt" for stage in changed)
-    row = table.loc["laborious"]
-    assert row.low_percent <= row.change_percent <= row.high_percent and row.change_percent < 0
+    row = table.loc["textbook"]
+    assert row.low_percent < row.change_percent < row.high_percent < 0
     assert table.columns.name.startswith("simulated")
+
+
+def test_both_sides_of_a_prediction_have_the_same_key_and_settings(monkeypatch):
+    circuit, witness = generate_circuit(8, device="cpu")
+    key, piece, gpu = setup(circuit, "cpu", seed=0), own.textbook.only(G1), make_gpu()
+    seen = {"queue_msm": set(), "queue_ones": set(), "quotient": set()}
+
+    def spy(name, note):
+        real = getattr(prover_stages, name)
+        monkeypatch.setattr(prover_stages, name, lambda *a: seen[name].add(note(a)) or real(*a))
+
+    spy("queue_msm", lambda arguments: arguments[3])
+    spy("queue_ones", lambda arguments: arguments[3])
+    spy("quotient", lambda arguments: arguments[2])  # where the key is kept
+    predict_proofs(piece, key, witness, gpu, circuit=circuit, config=MsmConfig(window=5), seconds=0)
+    assert len(seen["quotient"]) == 1
+    assert seen["queue_msm"] == {MsmConfig(window=5), MsmConfig(window=5, pieces=[piece])}
+    assert seen["queue_ones"] == {MsmConfig(), MsmConfig(pieces=[piece])}
 
 
 def test_the_manuals_examples_run_and_its_product_is_right(cuda, tmp_path, monkeypatch):

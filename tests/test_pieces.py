@@ -3,10 +3,12 @@
 import functools
 import json
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 
 import cloudpickle
+import numba
 import numpy as np
 import own_pieces as own
 import pytest
@@ -14,13 +16,13 @@ from oracles import P, assert_multiple, run_python
 
 from msmlab.curves import G1, G2
 from msmlab.field import Fp, Fp2
-from msmlab.kernels import MsmConfig, batch_add, kit, msm, split_msm
+from msmlab.kernels import MsmConfig, batch_add, kit, msm, msm_memory, split_msm
 from msmlab.kernels.accumulation import accumulate_shares
 from msmlab.kernels.contracts import CONTRACTS
 from msmlab.kernels.reduction import fold_buckets
 from msmlab.prover import Prover, load_key, load_proof, load_witness, verify
 from msmlab.runtime import DeviceError, cache
-from msmlab.workbench import bench_msm, random_scalars, sweep
+from msmlab.workbench import Tuning, bench_batch_add, bench_msm, random_scalars, sweep
 from msmlab.workbench.probes import chain_products, chain_squares
 from msmlab.workbench.workloads import inner_product
 
@@ -214,6 +216,81 @@ def test_a_changed_constant_makes_another_piece():
     table[1000] = 1
     assert first != piece(table, 1000)
     assert first("a", "b") == "b"
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [numba.uint32, np.uint32, np.dtype("u4"), np.minimum, range(3), (np.zeros(2), 1), kit.Xyzz],
+    ids=str,
+)
+def test_whatever_numba_can_name_has_a_steady_fingerprint(constant):
+    def piece(value):
+        return kit.formula("double")(lambda point: value if point in {1, 2} else ...)
+
+    assert piece(constant) == piece(constant) != piece(numba.uint64)
+
+
+def test_constants_in_a_users_module_are_frozen_too():
+    mine = types.ModuleType("mine")
+    mine.N, mine.inner = 1, types.ModuleType("mine.inner")
+    mine.inner.TABLES = (np.array([2]),)
+
+    def piece():
+        return kit.formula("double")(lambda point: (mine.N, mine.inner.TABLES[0][0]))
+
+    first = piece()
+    assert first == piece()
+    mine.N = 3
+    second = piece()
+    mine.inner.TABLES[0][0] = 4
+    assert [p(None) for p in (first, second, piece())] == [(1, 2), (3, 2), (3, 4)]
+    assert len({first, second, piece()}) == 3
+    with pytest.raises(TypeError, match=r"module mine\.inner as a value"):
+        kit.formula("double")(lambda point: mine.inner)
+    with pytest.raises(NameError, match=r"mine\.M, which is not defined"):
+        kit.formula("double")(lambda point: mine.M)
+
+
+@pytest.mark.parametrize(
+    ("block", "wanted", "cap"),
+    [(256, None, None), (288, None, 168), (512, 200, 128), (512, 96, 96), (1024, None, 64)],
+)
+def test_registers_are_capped_at_what_the_block_allows(block, wanted, cap):
+    piece = kit.stage("sort", block=block, max_registers=wanted)(lambda: None)
+    assert piece.kernels[0].kernel(Fp, True).max_registers == cap
+
+
+def test_cuda_can_be_reached_through_numba(device, cuda):
+    @kit.stage("digits")
+    def numbering(digits):
+        digits[numba.cuda.grid(1)] = numba.uint32(numba.cuda.threadIdx.x + 1)
+
+    with device.stream() as stream:
+        numbering.launch(stream, Fp, digits=(out := stream.zeros(256)), count=256)
+        assert stream.download(out).tolist() == [*range(1, 129)] * 2
+
+
+def test_cudas_atomics_are_refused_with_the_name_of_ours(cuda):
+    with pytest.raises(TypeError, match=r"use kit\.fetch_add"):
+        kit.stage("sort")(lambda starts: cuda.atomic.add(starts, 0, 1))
+
+
+@pytest.mark.parametrize(
+    ("config", "advice"),
+    [(Tuning(), r"config=tuning\(G1"), (own.textbook, r"pieces=\[textbook"), ({}, "not dict")],
+)
+def test_what_is_not_a_config_is_named(config, advice):
+    points, scalars, _ = problem()
+    for call in (
+        functools.partial(msm, points, scalars),
+        functools.partial(split_msm, points, scalars),
+        functools.partial(batch_add, points, [True] * len(points)),
+        functools.partial(msm_memory, G1, 8),
+        functools.partial(bench_msm, 2),
+        functools.partial(bench_batch_add, 2),
+    ):
+        with pytest.raises(TypeError, match=f"expected an MsmConfig or None.*{advice}"):
+            call(config=config)
 
 
 def test_no_piece_reaches_the_disk_cache_and_built_ins_still_do(stages):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from msmlab.curves import G2
-from msmlab.workbench import Failure, Measurement, Record, plot_records, plot_tables
+from msmlab.workbench import Failure, Measurement, Record, Sweep, plot_records, plot_tables
 
 TABLE = pd.DataFrame(
     {"sort": [1.0, 2.0, 3.0], "reduce": [4.0, None, 1500.0]},
@@ -128,3 +128,9 @@ def test_a_wrong_name_gets_the_right_ones(options, message):
 def test_importing_leaves_matplotlib_and_dask_alone():
     code = "import sys, msmlab.workbench; assert not {'matplotlib', 'dask'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_sweeps_plot_takes_where():
+    whole = record()
+    figure = Sweep(whole.environment, whole.measurements).plot(x="group", where={"group": G2})
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == ["G2"]

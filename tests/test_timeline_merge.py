@@ -3,7 +3,7 @@
 import pytest
 
 from msmlab.timeline import Trace
-from msmlab.timeline.merge import Offset, Part, merge_traces
+from msmlab.timeline.merge import Offset, Part, as_job, merge_traces
 from msmlab.timeline.span import Hold, Span
 
 
@@ -58,3 +58,8 @@ def test_an_offset_bounds_the_truth_however_uneven_the_trip():
     offset = Offset.of(sent=1010, began=13, ended=18, received=1019)
     assert (offset, offset.middle, offset.error) == ((997, 1001), 999, 2)
     assert Offset.covering([offset, Offset(1000, 1002)]) == (997, 1002)
+
+
+def test_a_trace_becomes_one_job():
+    trace = as_job(one_job(0), 5)
+    assert set(trace.spans.job) == set(trace.holds.job) == {5} and trace.device == "a GPU"

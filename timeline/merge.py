@@ -47,6 +47,13 @@ class Offset(NamedTuple):
         return (self.high - self.low) / 2
 
 
+def as_job(trace: Trace, job: int) -> Trace:
+    """The same trace with all its spans and holds given to one job."""
+    spans = [replace(span, job=job) for span in trace._spans]
+    holds = [replace(hold, job=job) for hold in trace._holds]
+    return Trace(spans, origin=trace.origin, device=trace.device, holds=holds)
+
+
 def merge_traces(
     parts: Iterable[Part], *, title: str = "", settings: Settings | None = None
 ) -> Trace:

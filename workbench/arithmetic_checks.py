@@ -18,7 +18,8 @@ from ..kernels.pieces import Formula, LimbProduct, LoopProduct, with_pieces
 from ..runtime import Device
 from ..runtime.kernel import Kernel, device_function
 from ..runtime.memory import Array
-from .faults import Fault, mismatch, multiple, named, points_in
+from .casts import with_wrapping_casts
+from .faults import Fault, mismatch, multiple, named, points_in, warn_unchecked
 from .interpreter import OutOfBoundsError, loop_multiplications
 from .rates import FORMULA_PROBES
 
@@ -78,17 +79,7 @@ def product_checks(piece: LimbProduct | LoopProduct, device: Device) -> Checks:
 
 
 def _check_products(piece: LimbProduct | LoopProduct, device: Device, pairs: list[Any]) -> int:
-    for a, b in pairs[:125]:  # Python also sees lost carries and stray indices
-        try:
-            if isinstance(piece, LimbProduct):
-                piece.program.run(a, b)
-            elif (a, b) in pairs[:4]:
-                loop_multiplications(piece.frozen_function, a, b)
-        except (OverflowError, OutOfBoundsError) as error:
-            subject = "" if isinstance(error, OverflowError) else "it "
-            raise Fault(
-                f"with a = {a:#x} and b = {b:#x}, {subject}{error}", {"a": a, "b": b}
-            ) from None
+    obstacle = _multiply_in_python(piece, pairs)
     field = importlib.import_module("py_ecc.optimized_bls12_381").FQ
     limbs = _apply(piece, Fp, device, to_limbs(itertools.chain(*pairs), _SIZE))
     inverse_radix = field(1) / field(Fp.modulus.radix)
@@ -98,7 +89,26 @@ def _check_products(piece: LimbProduct | LoopProduct, device: Device, pairs: lis
             flaw = "which is 2p or more" if got % P == expected else f"not {expected:#x}"
             what = f"with a = {a:#x} and b = {b:#x} it gives {got:#x}, {flaw}"
             raise Fault(what, {"a": a, "b": b}, expected, got)
+    warn_unchecked(piece.name, obstacle)
     return len(pairs)
+
+
+def _multiply_in_python(piece: LimbProduct | LoopProduct, pairs: list[Any]) -> Exception | None:
+    """Python sees a program's lost carries, and a loop's stray indices. It gives what stops it."""
+    if isinstance(piece, LimbProduct):
+        run, tries, flaw, subject = piece.program.run, 125, OverflowError, ""
+    else:
+        run = functools.partial(loop_multiplications, piece.frozen_function)
+        tries, flaw, subject = 4, OutOfBoundsError, "it "
+    for a, b in pairs[:tries]:
+        try:
+            run(a, b)
+        except flaw as error:
+            what = f"with a = {a:#x} and b = {b:#x}, {subject}{error}"
+            raise Fault(what, {"a": a, "b": b}) from None
+        except Exception as error:
+            return error
+    return None
 
 
 def formula_checks(piece: Formula, group: Group, device: Device) -> Checks:
@@ -174,6 +184,7 @@ def _rows(inputs: dict[str, Any]) -> list[tuple[Any, ...]]:
 
 def _run_in_python(piece: Formula, inputs: dict[str, Any]) -> None:
     """A slip such as a misspelt method is then an ordinary traceback."""
-    result, kind = piece(*inputs.values()), Affine if piece.replaces == "add_along" else Xyzz
+    result = with_wrapping_casts(piece.frozen_function)(*inputs.values())
+    kind = Affine if piece.replaces == "add_along" else Xyzz
     if not isinstance(result, kind):
         raise TypeError(f"{piece.name} must return an {kind.__name__}, not {type(result).__name__}")

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 from tqdm.auto import tqdm
 
-from ..curves import G1, G2
 from ..field import Fp
 from ..runtime import DeviceError, get_device
 from .arguments import DeviceOption
 from .pipeline_bench import pipeline_suite
+from .problems import GROUPS
 from .rates import bench_field, with_shares
 from .records import Record
 from .reports import print_record
@@ -61,7 +61,7 @@ def bench(
     if traces:
         traces.mkdir(parents=True, exist_ok=True)
     precompile(chosen, probes=True)
-    groups = [{"G1": G1, "G2": G2}[name] for name in group or GroupName]
+    groups = [GROUPS[name] for name in group or GroupName]
     if benchmark == Benchmark.PIPELINE:
         cases = pipeline_suite(chosen, log_size, full, traces)
     elif full:

@@ -16,6 +16,7 @@ from ..field import Fp, Fr
 from ..field.prime import from_limbs
 from ..kernels import MsmConfig, batch_add, msm, ntt, split_msm
 from ..kernels.butterflies import transform
+from ..kernels.config import as_config
 from ..kernels.pippenger import plan_msm
 from ..kernels.planning import Plan, Task, plan
 from ..kernels.transforms import root_of_unity, twiddles
@@ -50,7 +51,7 @@ def bench_msm(
     source = device.pinned(scalars.shape, scalars.dtype) if pinned else device.upload(scalars)
     if isinstance(source, np.ndarray):
         source[:] = scalars
-    chosen = plan_msm(device, points, source, config or MsmConfig())
+    chosen = plan_msm(device, points, source, as_config(config))
 
     def run(recorder: Recorder | None) -> Point:
         return (split_msm if split else msm)(
@@ -60,7 +61,7 @@ def bench_msm(
     case = {"group": group.name, "log_size": log_size, "distribution": distribution}
     case |= {"full_share": full_share} if distribution == "witness" else {}
     case |= _settings(device, config, split=split, pinned=pinned)
-    figures = {} if split else _plan_figures(chosen)
+    figures = {} if split else plan_figures(chosen)
     if chosen.table_bytes and not split:
         run(building := Recorder())
         built: Any = building.trace().stage_times().query("stage == 'tables'")
@@ -99,9 +100,9 @@ def bench_batch_add(
 
     case = {"group": group.name, "log_size": log_size, "share": share} | _settings(device, config)
     result = _measure_sum("batch-add", case, device, run, logarithm, repeats)
-    chosen = plan(Task(group.curve, len(points), device, config or MsmConfig(), 0), windowed=False)
+    chosen = plan(Task(group.curve, len(points), device, as_config(config), 0), windowed=False)
     rates = _rates(result, _useful_products(group, chosen, float(selected.mean())))
-    return replace(result, figures=_plan_figures(chosen) | rates | result.figures)
+    return replace(result, figures=plan_figures(chosen) | rates | result.figures)
 
 
 def bench_ntt(log_size: int, device: str | Device = "auto", repeats: int = 5) -> Measurement:
@@ -170,7 +171,7 @@ def _settings(device: Any, config: MsmConfig | None, **others: Any) -> dict[str,
     return {name: value for name, value in settings.items() if value}
 
 
-def _plan_figures(chosen: Plan) -> dict[str, float]:
+def plan_figures(chosen: Plan) -> dict[str, float]:
     width = {"window_bits": chosen.windows.width} if chosen.windows else {}
     rest = {"affine_rounds": chosen.rounds(chosen.chunk), "chunks": len(chosen.chunks)}
     return width | rest | {"planned_gib": chosen.memory / 2**30}

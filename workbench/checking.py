@@ -8,11 +8,13 @@ from ..curves import G1, Group
 from ..field import R
 from ..field.prime import to_limbs
 from ..kernels import MsmConfig, Piece, batch_add, msm
+from ..kernels.config import as_config
 from ..kernels.contracts import Stage
 from ..kernels.pieces import Formula
 from ..runtime import Device, get_device
 from .arithmetic_checks import Checks, formula_checks, product_checks
 from .faults import Fault, blaming, multiple
+from .grid_checks import grid_checks
 from .stage_checks import Sample, samples, stage_checks
 
 if TYPE_CHECKING:
@@ -46,8 +48,7 @@ def settings_for(piece: Piece, config: MsmConfig | None) -> MsmConfig:
     """The config without the piece. By default it is one that gives the piece the most work."""
     if config is None:
         return MsmConfig(accumulation=_USED_MOST_BY.get(piece.replaces))
-    if not isinstance(config, MsmConfig):
-        raise TypeError(f"expected an MsmConfig or None, not {type(config).__name__}")
+    config = as_config(config)
     return replace(config, pieces=[p for p in config.pieces if p.fingerprint != piece.fingerprint])
 
 
@@ -64,8 +65,10 @@ def require_right(piece: Any, group: Group, device: Device) -> dict[str, int]:
         checks = formula_checks(piece, group, device)
     else:
         checks = product_checks(piece, device)
+    checks |= _whole_sums(piece, group, device)
+    checks |= grid_checks(piece, group, device) if isinstance(piece, Stage) else {}
     tried = {}
-    for case, check in (checks | _whole_sums(piece, group, device)).items():
+    for case, check in checks.items():
         with blaming(piece.name, f"{group.name} on {device.name}", case):
             tried[case] = check()
     return tried

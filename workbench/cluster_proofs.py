@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -27,7 +27,7 @@ from ..prover.stages import Configs
 from ..runtime.device import host_array
 from ..timeline import Recorder, Trace
 from ..timeline.lanes import CALLER
-from ..timeline.merge import Offset, Part, merge_traces
+from ..timeline.merge import Offset, Part, as_job, merge_traces
 from ..timeline.recorder import NO_RECORDER
 from .cluster import Lost, Service, check_workers, this_worker
 from .displays import one_line
@@ -236,11 +236,5 @@ def _prove(own_prover: Callable[[Recorder], Prover], order: _Order) -> _Outcome:
         proof, public = unverified, inputs
     except Exception as error:
         cause = one_line(error)
-    trace = _as_job(recorder.trace(device=model), order.place)
+    trace = as_job(recorder.trace(device=model), order.place)
     return _Outcome(proof, public, cause, trace, *this_worker(), began_s, time.perf_counter())
-
-
-def _as_job(trace: Trace, job: int) -> Trace:
-    spans = [replace(span, job=job) for span in trace._spans]
-    holds = [replace(hold, job=job) for hold in trace._holds]
-    return Trace(spans, origin=trace.origin, device=trace.device, holds=holds)

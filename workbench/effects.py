@@ -5,10 +5,9 @@ import statistics
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ..curves import G1, Group
-from ..kernels import MsmConfig, Piece, batch_add
+from ..field import Fp
+from ..kernels import MsmConfig, Piece
 from ..kernels.contracts import Stage
 from ..kernels.pieces import PRODUCT, Formula, with_pieces
 from ..kernels.planning import Task, plan
@@ -16,15 +15,15 @@ from ..kernels.windows import BITS
 from ..runtime import Device, DeviceError, get_device
 from ..timeline import Recorder
 from .benchmarks import useful_calls
+from .casts import with_wrapping_casts
 from .checking import including, narrowed, require_right, settings_for
 from .comparison import compare
-from .costs import tally_of
-from .inspection import multiplier_of
-from .problems import GROUPS, Inputs, MsmProblem
+from .costs import tally_of, word_products
+from .inspection import Multiplier, multiplier_of
+from .problems import Inputs, size_of, whole_sum
 from .rates import FORMULA_PROBES, field_chain, formula_chain
 from .ratios import interval_of
-from .timing import _stages_ms
-from .workloads import inner_product, is_multiple_of_generator
+from .timing import stages_ms
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,14 +47,14 @@ def piece_share(
     """Where an MSM's word products are, and what percentage of them all are in the piece.
 
     It is counted from the plan for uniform scalars, and nothing runs. A whole stage is credited
-    with what the built-in formula would do there.
+    with what the built-in formula would do there, and so is a product that Python cannot run.
     """
     import pandas as pd
 
     piece, device = narrowed(piece, group), get_device(device)
-    if type(log_size) is not int or not 0 <= log_size <= 40:
-        raise ValueError(f"log_size must be an integer from 0 to 40, not {log_size!r}")
-    task = Task(group.curve, 2**log_size, device, including(piece, settings_for(piece, config)), 0)
+    config = including(piece, settings_for(piece, config))
+    task, multiplier = Task(group.curve, size_of(log_size), device, config, 0), multiplier_of(piece)
+    multiplier = multiplier or (word_products(Fp), getattr(piece, "everywhere", True))
     is_msm = piece.replaces != "batch_add"
     calls = useful_calls(plan(task, windowed=is_msm), 1 if is_msm else 0.5)
     calls = (
@@ -63,7 +62,7 @@ def piece_share(
     )
     rows = {}
     for stage, (count, formula) in calls.items():
-        each, own = _words(piece, group, stage, formula)
+        each, own = _words(piece, multiplier, group, stage, formula)
         rows[stage] = {"formula": formula, "calls": round(count)}
         rows[stage] |= {"percent": count * each, "percent_in_piece": count * own}
     table: Any = pd.DataFrame.from_dict(rows, orient="index")
@@ -74,15 +73,17 @@ def piece_share(
     )
 
 
-def _words(piece: Piece, group: Group, stage: str, formula: str) -> tuple[int, int]:
+def _words(
+    piece: Piece, multiplier: Multiplier, group: Group, stage: str, formula: str
+) -> tuple[int, int]:
     """The word products of one call of a stage's formula, and how many of them are the piece's."""
     tally = tally_of(group, formula)
     each, inner = tally.words()[0], "add_along" if formula == "batch_affine" else formula
     if isinstance(piece, Formula) and piece.replaces == inner:
-        own = tally_of(group, inner, piece).words()[0]
+        own = tally_of(group, inner, with_wrapping_casts(piece.frozen_function)).words()[0]
         return each - tally_of(group, inner).words()[0] + own, own
     if piece.replaces == PRODUCT and stage != "combine":
-        return tally.words(*multiplier_of(piece))
+        return tally.words(*multiplier)
     return each, each * (isinstance(piece, Stage) and stage in _stages_of(piece))
 
 
@@ -106,7 +107,7 @@ def time_piece(
     require_right(piece, group, device)
     built_in = settings_for(piece, config)
     timed = functools.partial(compare, names=("built-in", piece.name), seconds=seconds)
-    whole, run, is_right = _whole_sum(piece, Inputs(group.name, log_size, "uniform", 0), device)
+    whole, run, is_right = whole_sum(piece, Inputs(group.name, log_size, "uniform", 0), device)
     has_probe = piece.replaces in (PRODUCT, *FORMULA_PROBES)
     recorders: tuple[list[Any], list[Any]] = [], []
 
@@ -139,23 +140,6 @@ def require_timeable(piece: Piece, device: Device) -> None:
         )
 
 
-def _whole_sum(piece: Piece, inputs: Inputs, device: Device) -> tuple[str, Any, Any]:
-    """Its name, a function of a config and a recorder that computes it, and its check."""
-    problem = MsmProblem(inputs, device)
-    if piece.replaces != "batch_add":
-        return "MSM", problem.run, problem.is_right
-    points, logarithms = GROUPS[inputs.group].random_bases(len(problem.points), device=device)
-    flags = np.random.default_rng(0).random(len(points)) < 0.5
-    selected, answer = device.upload(flags), inner_product(logarithms, flags.astype(np.uint16))
-    return (
-        "batch addition",
-        lambda config, recorder: batch_add(
-            points, selected, device, config=config, recorder=recorder
-        ),
-        lambda point: is_multiple_of_generator(point, answer),
-    )
-
-
 def _alone(piece: Piece, group: Group, device: Device, timed: Any) -> tuple[int, list[list[float]]]:
     """The operations in a probe's run, and each side's times."""
     if piece.replaces == PRODUCT:
@@ -173,7 +157,7 @@ def _stages_of(piece: Piece) -> tuple[str, ...]:
 
 
 def _stage_ms(piece: Piece, recorder: Recorder) -> float:
-    times = _stages_ms(recorder)
+    times = stages_ms(recorder)
     if not times.keys() & set(_stages_of(piece)):
         raise ValueError(f"{piece.name} never runs under this config: it needs affine rounds")
     return sum(times.get(stage, 0) for stage in _stages_of(piece))

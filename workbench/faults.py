@@ -5,6 +5,7 @@ import functools
 import importlib
 import linecache
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 from ..curves import Group, Point, Points
 from ..curves.formulas import Affine, Xyzz
 from ..curves.py_ecc_points import from_py_ecc
+from ..kernels.contracts import ATOMICS_ADVICE
+from ..runtime.memory import Pointer
 from .timing import WrongAnswerError
 
 _OUR_FOLDERS = [
@@ -51,9 +54,19 @@ def blaming(name: str, where: str, case: str) -> Iterator[None]:
         message = f"{name} is wrong in {where}, for {case}: {fault}"
         raise WrongPieceError(message, case, fault.inputs, fault.expected, fault.got) from None
     except Exception as error:
+        if isinstance(error, AttributeError) and isinstance(error.obj, Pointer):
+            cause = f"an array is a bare pointer, with no {error.name} ({ATOMICS_ADVICE})"
+            raise TypeError(f"{name} does not compile: {cause}") from None
         if not type(error).__module__.startswith("numba"):
             raise
         raise TypeError(f"{name} does not compile{_innermost(str(error))}") from None
+
+
+def warn_unchecked(name: str, obstacle: Exception | None) -> None:
+    """Python cannot run all that Numba can. Call this last, as a real slip will not compile."""
+    if obstacle:
+        message = f"{name}'s indices are unchecked, as Python cannot run it: {obstacle}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _innermost(complaint: str) -> str:

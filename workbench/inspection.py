@@ -19,6 +19,7 @@ from ..runtime import DeviceError, get_device
 from ..runtime.cuda_target import CudaTarget, tool_versions
 from ..runtime.kernel import Kernel
 from . import probes, stage_checks
+from .casts import with_wrapping_casts
 from .checking import narrowed
 from .costs import Tally, products_in, tally_of
 from .faults import blaming
@@ -44,6 +45,10 @@ _RIVALS = {
     "reduce": [reduction.fold_buckets],
     "batch_add": [accumulation.accumulate_shares],
 }
+
+
+Multiplier = tuple[int | None, bool]
+"""The word products in a piece, if it is a product, and whether it goes everywhere."""
 
 
 class _Code(NamedTuple):
@@ -101,12 +106,16 @@ def disassemble_piece(
     return "\n".join(code.ptx if language == "ptx" else _sass(code.cubin) for code in codes)
 
 
-def multiplier_of(piece: Piece | None) -> tuple[int | None, bool]:
-    """The word products in the piece, if it is a product, and whether it goes everywhere."""
+def multiplier_of(piece: Piece | None) -> Multiplier | None:
+    """None, with a warning, for a product that cannot be counted."""
     if isinstance(piece, LimbProduct):
         return products_in(piece.program), piece.everywhere
     if isinstance(piece, LoopProduct):
-        return loop_multiplications(piece.frozen_function, P // 3, P // 7), piece.everywhere
+        try:
+            return loop_multiplications(piece.frozen_function, P // 3, P // 7), piece.everywhere
+        except Exception as error:
+            _warn_uncounted(piece, error)
+            return None
     return None, True
 
 
@@ -131,13 +140,14 @@ def _counts(piece: Piece, group: Group, own: bool) -> list[dict[str, Any]]:
     if isinstance(piece, Stage):
         tallies = _stage_tallies(piece, group, own)
     else:
-        function = piece if own and isinstance(piece, Formula) else None
+        formula = piece.frozen_function if own and isinstance(piece, Formula) else None
+        function = formula and with_wrapping_casts(formula)
         tallies = [tally_of(group, name, function) for name in _HOMES[piece.replaces].values()]
     names = ("multiplications", "squarings", "additions", "inversions")
     multiplier = multiplier_of(piece if own else None)
     return [
         {name: tally.counts[name] for name in names}
-        | {"word_products": tally.words(*multiplier)[0]}
+        | ({"word_products": tally.words(*multiplier)[0]} if multiplier else {})
         if tally
         else {}
         for tally in tallies
@@ -151,10 +161,14 @@ def _stage_tallies(piece: Stage, group: Group, own: bool) -> list[Tally | None]:
     try:
         tallies = stage_checks.tallies(piece, group, sample, own)
     except Exception as error:
-        message = f"{piece.name}'s operations are counted in Python, where it stops: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        _warn_uncounted(piece, error)
         return [None] * len(names)
     return [tallies[name] for name in names]
+
+
+def _warn_uncounted(piece: Piece, error: Exception) -> None:
+    message = f"{piece.name}'s operations are counted in Python, where it stops: {error}"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _compiled(piece: Piece, kernel: Kernel, target: CudaTarget) -> _Code:

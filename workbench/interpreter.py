@@ -19,9 +19,13 @@ from ..field.multipliers import SCRATCH_WORDS, WORDS
 from ..runtime import Buffer, CpuDevice, atomics, grid, memory
 from ..runtime.kernel import Kernel
 from ..runtime.rewriting import substituted
+from .casts import with_wrapping_casts
 from .costs import Tally
 
 _MASK = 2**32 - 1
+_FIRST_BLOCKS = 3
+_FIRST_THREADS = 2**15  # of a kernel whose threads need not be real ones
+_FIRST_COUNTED = 2**12
 _GARBAGE = 0x0B  # in every byte, it still spells an element under the bound
 
 
@@ -53,7 +57,12 @@ class _Array:
     def __setitem__(self, index: int, value: Any) -> None:
         self._row(index, "writes")[:] = self._encode(value)
 
+    def __len__(self) -> int:
+        raise TypeError(f"{self.name} is a bare pointer, with no length")
+
     def _row(self, index: int, verb: str) -> memoryview:
+        if isinstance(index, slice):
+            raise TypeError(f"{self.name} is a bare pointer, with no slices")
         if not 0 <= index < self.length:
             raise OutOfBoundsError(f"{verb} {self.name}[{index}], but there are {self.length}")
         return self.data[index * self.size : (index + 1) * self.size]
@@ -87,14 +96,17 @@ def _size(kind: Any) -> int:
     return kind.size if isinstance(kind, memory.Words) else kind.bitwidth // 8
 
 
-class Interpreter(CpuDevice):
+class Interpreter(CpuDevice, grid.Skimmer):
     """A device of one thread that runs users' whole kernels in Python, and the rest as usual.
 
     If it is `counting`, it runs our own kernels over points so too, and keeps `tallies` by name.
+    Of a large grid it runs the first blocks and the last, unless it is `thorough`.
     """
 
-    def __init__(self, counting: bool = False) -> None:
+    def __init__(self, counting: bool = False, thorough: bool = False) -> None:
         super().__init__(1, "python")
+        self.thorough = thorough
+        self.skipped: list[int] = []  # for each launch of a user's kernel, the threads left out
         self.counting, self.tallies = counting, defaultdict[str, Tally](Tally)
         self._guard, self._shared = threading.Lock(), {}
         self._meanings = {
@@ -108,6 +120,13 @@ class Interpreter(CpuDevice):
         }
         self._bodies: dict[Kernel, Any] = {}
 
+    def parts_of(self, kernel: grid.GridKernel, threads: int) -> list[range]:
+        wanted = _FIRST_COUNTED * self.counting if kernel.cooperates else _FIRST_THREADS
+        first = max(_FIRST_BLOCKS, wanted // kernel.block) * kernel.block
+        last = threads - kernel.block
+        self.skipped.append(0 if self.thorough else max(last - first, 0))
+        return [range(first), range(last, threads)] if self.skipped[-1] else [range(threads)]
+
     def run(self, kernel: Kernel, count: int, arguments: Sequence[Buffer | int]) -> None:
         if isinstance(kernel, grid.Wrapper):
             names = kernel.names
@@ -118,7 +137,9 @@ class Interpreter(CpuDevice):
         with self._guard:
             base = self.tallies[kernel.body.__name__].field if self.counting else Fp
             if kernel not in self._bodies:
-                self._bodies[kernel] = substituted(kernel.body, self._meanings, compiled=False)
+                body = substituted(kernel.body, self._meanings, compiled=False)
+                is_users = isinstance(kernel, grid.Wrapper)
+                self._bodies[kernel] = with_wrapping_casts(body) if is_users else body
         values = [
             _Array(name, _bytes_of(value), kind.element, base)
             if isinstance(value, Buffer)
@@ -153,13 +174,15 @@ def loop_multiplications(loops: Callable[..., None], a: int, b: int) -> int:
         def apply(*operands: Any) -> Any:
             nonlocal count
             count += name.endswith("mul__")
-            return word(getattr(int, name)(*operands))
+            return word(getattr(int, name)(*map(operator.index, operands)))
 
         return apply
 
-    stems = ("add", "sub", "mul", "and", "or", "xor", "lshift", "rshift")
+    stems = ("add", "sub", "mul", "and", "or", "xor", "lshift", "rshift", "floordiv", "mod")
     names = [f"__{side}{stem}__" for stem in stems for side in ("", "r")]
-    word = type("Word", (int,), {name: operation(name) for name in names})
+    methods = {name: operation(name) for name in (*names, "__neg__", "__invert__")}
+    # NumPy's constants are to leave the arithmetic to a word, since theirs would overflow.
+    word = type("Word", (int,), methods | {"__array_ufunc__": None})
 
     class Words(_Array):
         def __getitem__(self, index: int) -> Any:
@@ -169,5 +192,6 @@ def loop_multiplications(loops: Callable[..., None], a: int, b: int) -> int:
         data = np.array([value >> 32 * k & _MASK for k in range(length)], np.uint32)
         return Words(name, data, types.uint32, None)
 
-    loops(words("a", a), words("b", b), words("out", 0), words("scratch", 0, SCRATCH_WORDS))
+    arrays = words("a", a), words("b", b), words("out", 0), words("scratch", 0, SCRATCH_WORDS)
+    with_wrapping_casts(loops)(*arrays)
     return count

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..kernels import MsmConfig, Piece
 from ..kernels.contracts import Stage
-from ..prover import Circuit, Evaluations, Placement, Prover, ProvingKey, verify
+from ..prover import Circuit, Evaluations, Placement, Proof, Prover, ProvingKey, verify
 from ..prover.prover import Inputs
 from ..runtime import Device, get_device
 from ..timeline import Model, Recorder, Trace
@@ -43,14 +43,18 @@ def predict_proofs(
         require_timeable(narrowed(piece, GROUPS[name]), device)
         require_right(piece.only(GROUPS[name]), GROUPS[name], device)
     built_in, recorders = settings_for(piece, config), (Recorder(), Recorder())
-    provers = [
-        Prover(key, device, circuit=circuit, placement=placement, config=own)
-        for own in (built_in, including(piece, built_in))
-    ]
-    a, b = (
-        functools.partial(prover.prove, witness, recorder=recorder)
-        for prover, recorder in zip(provers, recorders, strict=True)
+    configs, side = (built_in, including(piece, built_in)), 0
+    # One prover serves both sides: a second might find no room for the key, and be slower for that.
+    prover = Prover(
+        key, device, circuit=circuit, placement=placement, config=lambda *_: configs[side]
     )
+
+    def prove(chosen: int) -> Proof:
+        nonlocal side
+        side = chosen
+        return prover.prove(witness, recorder=recorders[side])
+
+    a, b = functools.partial(prove, 0), functools.partial(prove, 1)
     public = key.public_inputs(witness.witness if isinstance(witness, Evaluations) else witness)
     is_right = functools.partial(verify, key, public)
     compare(a, b, is_right, names=("the built-in prover", piece.name), seconds=seconds)

@@ -5,13 +5,27 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..curves import G1, G2, Group, Point
-from ..kernels import MsmConfig, msm
+from ..kernels import MsmConfig, Piece, batch_add, msm
+from ..kernels.config import as_config
 from ..runtime import Device
 from ..timeline import Recorder
 from .workloads import inner_product, is_multiple_of_generator, random_scalars
 
 GROUPS = {"G1": G1, "G2": G2}
+LOG_SIZES = "an integer from 0 to 40"
+
+
+def is_log_size(value: Any) -> bool:
+    return type(value) is int and 0 <= value <= 40
+
+
+def size_of(log_size: int) -> int:
+    if not is_log_size(log_size):
+        raise ValueError(f"log_size must be {LOG_SIZES}, not {log_size!r}")
+    return 2**log_size
 
 
 class Inputs(NamedTuple):
@@ -32,9 +46,7 @@ class MsmProblem:
     def __init__(self, inputs: Inputs, device: Device) -> None:
         if inputs.group not in GROUPS:
             raise ValueError(f"unknown group {inputs.group!r}: use G1 or G2")
-        if type(inputs.log_size) is not int or not 0 <= inputs.log_size <= 40:
-            raise ValueError(f"log_size must be an integer from 0 to 40, not {inputs.log_size!r}")
-        count, self.device = 2**inputs.log_size, device
+        count, self.device = size_of(inputs.log_size), device
         scalars = random_scalars(count, inputs.distribution, inputs.seed)
         self.points, logarithms = GROUPS[inputs.group].random_bases(
             count, inputs.seed, device=device
@@ -52,15 +64,30 @@ class MsmProblem:
         return is_multiple_of_generator(answer, self._logarithm)
 
 
+def whole_sum(piece: Piece, inputs: Inputs, device: Device) -> tuple[str, Any, Any]:
+    """The sum that a piece serves: its name, a function of (config, recorder), and its check."""
+    problem = MsmProblem(inputs, device)
+    if piece.replaces != "batch_add":
+        return "MSM", problem.run, problem.is_right
+    points, logarithms = GROUPS[inputs.group].random_bases(len(problem.points), device=device)
+    flags = np.random.default_rng(0).random(len(points)) < 0.5
+    selected, answer = device.upload(flags), inner_product(logarithms, flags.astype(np.uint16))
+    return (
+        "batch addition",
+        lambda config, recorder: batch_add(
+            points, selected, device, config=config, recorder=recorder
+        ),
+        lambda point: is_multiple_of_generator(point, answer),
+    )
+
+
 def group_name(group: Group | str) -> str:
     return group.name if isinstance(group, Group) else group
 
 
 def settings_of(config: MsmConfig | None) -> dict[str, Any]:
     """The fields that are not at their defaults."""
-    if not (config is None or isinstance(config, MsmConfig)):
-        raise TypeError(f"expected an MsmConfig or None, not {type(config).__name__}")
-    fields = dataclasses.fields(config) if config else ()
+    fields = dataclasses.fields(config := as_config(config))
     return {field.name: value for field in fields if (value := getattr(config, field.name))}
 
 

@@ -23,7 +23,7 @@ from ..kernels.windows import Windows
 from ..runtime import Buffer, Device
 from ..runtime.device import Stream
 from .arithmetic_checks import Checks
-from .faults import Fault, mismatch, multiple, multiples, named, points_in
+from .faults import Fault, mismatch, multiple, multiples, named, points_in, warn_unchecked
 from .interpreter import Interpreter, OutOfBoundsError
 
 _BUILT_IN = MsmConfig(accumulation="xyzz")
@@ -74,18 +74,25 @@ def stage_checks(piece: Stage, group: Group, device: Device) -> Checks:
 
 
 def _check(piece: Stage, group: Group, device: Device, sample: Sample) -> int:
-    obstacle = None
-    try:
-        _Bench(piece, group, sample, Interpreter()).outcome(own=True)
-    except OutOfBoundsError as error:
-        raise Fault(f"a thread {error}", sample.inputs()) from None
-    except Exception as error:
-        obstacle = error  # Python cannot run all that Numba can; a real slip will not compile
+    obstacle = _run_in_python(piece, group, sample, Interpreter())
     tried = _CHECKS[piece.replaces](_Bench(piece, group, sample, device))
-    if obstacle:
-        message = f"{piece.name}'s indices are unchecked, as Python cannot run it: {obstacle}"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    warn_unchecked(piece.name, obstacle)
     return tried
+
+
+def _run_in_python(
+    piece: Stage, group: Group, sample: Sample, python: Interpreter
+) -> Exception | None:
+    """It looks for stray indices, and gives what else stops it."""
+    try:
+        _Bench(piece, group, sample, python).outcome(own=True)
+    except Exception as error:
+        if any(python.skipped[:-1]):  # an earlier kernel's results had gaps, which may be the cause
+            return _run_in_python(piece, group, sample, Interpreter(thorough=True))
+        if isinstance(error, OutOfBoundsError):
+            raise Fault(f"a thread {error}", sample.inputs()) from None
+        return error
+    return None
 
 
 def tallies(piece: Stage, group: Group, sample: Sample, own: bool) -> dict[str, Any]:
@@ -94,6 +101,9 @@ def tallies(piece: Stage, group: Group, sample: Sample, own: bool) -> dict[str, 
     bench = _Bench(piece, group, sample, Interpreter())
     with bench.device.stream() as stream, counter.stream() as counted:
         bench.run(stream, counted, own)
+    if skipped := max(counter.skipped, default=0):
+        message = f"{piece.name}'s operations leave out {skipped} threads in the middle of its grid"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
     return counter.tallies
 
 

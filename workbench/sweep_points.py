@@ -13,7 +13,7 @@ import numpy as np
 from ..kernels import MsmConfig
 from ..kernels.pippenger import plan_msm
 from ..runtime import Device, DeviceError
-from .benchmarks import _plan_figures
+from .benchmarks import plan_figures
 from .displays import one_line
 from .problems import Inputs, MsmProblem, described, group_name, label, settings_of
 from .records import Failure, Measurement
@@ -94,7 +94,7 @@ class Runner:
         problem = self._latest[inputs]
         if not config.tables:
             problem.drop_tables()
-        figures = _plan_figures(plan_msm(self._device, problem.points, problem.scalars, config))
+        figures = plan_figures(plan_msm(self._device, problem.points, problem.scalars, config))
         run = partial(problem.run, config)
         result = measure("msm", point.case, run, problem.is_right, self._repeats, inputs.seed)
         return dataclasses.replace(result, figures=figures)

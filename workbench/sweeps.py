@@ -59,11 +59,13 @@ class Sweep(Record):
         wrong = {_settings(row) for row in self.failures if row.cause == "wrong answer"}
         return [row for row in self.measurements if _settings(row) not in wrong]
 
-    def plot(self, x: str | None = None, y: str = "median_ms") -> "Figure":
+    def plot(
+        self, x: str | None = None, y: str = "median_ms", where: dict[str, Any] | None = None
+    ) -> "Figure":
         """`plot_records` for this sweep."""
         from .record_plots import plot_records
 
-        return plot_records(self, x=x, y=y)
+        return plot_records(self, x=x, y=y, where=where)
 
 
 def sweep(

@@ -44,12 +44,12 @@ def measure(
     samples = [checked_ms(recorder) for recorder in recorders]
     if statistics.median(samples) < _LONG_MS:
         samples = [checked_ms(None) for _ in range(repeats)]
-    staged = [_stages_ms(recorder) for recorder in recorders]
+    staged = [stages_ms(recorder) for recorder in recorders]
     medians = {name: round(statistics.median(s[name] for s in staged), 4) for name in staged[0]}
     return Measurement(benchmark, case, samples, medians, seed=seed)
 
 
-def _stages_ms(recorder: Recorder) -> dict[str, float]:
+def stages_ms(recorder: Recorder) -> dict[str, float]:
     spans: Any = recorder.trace().spans
     spans = spans[~spans.wait.astype(bool)]
     return (spans.end_ms - spans.start_ms).groupby(spans.stage, sort=False).sum().to_dict()

@@ -19,7 +19,7 @@ from ..timeline.json_fields import (
 )
 from ..timeline.lanes import POOL
 from .displays import brief, html_report
-from .problems import GROUPS
+from .problems import GROUPS, LOG_SIZES, is_log_size
 from .record_file import DURATION, OBJECT, document_text, read_document, row_reader
 from .records import Measurement, Record
 from .sweep_points import FIELDS
@@ -35,7 +35,7 @@ _SAVED = tuple(name for name in FIELDS if name not in ("pieces", "tables"))
 _ENTRY = {
     "device": TEXT,
     "group": Kind("G1 or G2", lambda value: value in tuple(GROUPS)),
-    "log_size": Kind("an integer from 0 to 40", lambda n: type(n) is int and 0 <= n <= 40),
+    "log_size": Kind(LOG_SIZES, is_log_size),
     "settings": OBJECT,
     "median_ms": DURATION,
 }
