@@ -10,7 +10,7 @@ from pipelines import held_at_once, small_pipeline
 
 from msmlab.prover import Prover
 from msmlab.timeline import Model, Recorder, Step, Trace
-from msmlab.workbench import prove_monolithic
+from msmlab.workbench import prove_monolithic, recorded_trace
 
 MONOLITHIC, SPLIT = {"split": False, "workers": 1}, {"split": True, "workers": 1}
 
@@ -190,3 +190,11 @@ def test_proofs_that_shared_a_hold_are_refused(small):
     Prover(small.key, "cpu").prove_many([small.witness] * 2, recorder=(recorder := Recorder()))
     with pytest.raises(ValueError, match="start_many"):
         Model.from_trace(recorder.trace())
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("proofs", [16, 32])
+def test_tails_that_queue_slowly_for_the_pool_set_the_rate(workers, proofs):
+    """The device runs ahead for most of the run, until the pending places are full."""
+    model = Model.from_trace(recorded_trace("supraseal/one_worker"))
+    assert ms_a_proof(model, proofs=proofs, workers=workers) == pytest.approx(555, rel=0.001)

@@ -12,12 +12,15 @@ from .span import Span
 
 Times = NDArray[np.float64]
 
+_IN_TURN = 0.0  # as a room: each job's work begins when the one before it has left
+
 
 class Visits:
     """From each job's spans of work there, in order of their start.
 
     Jobs slow each other down once there are more than the lanes have room for. A trace does not say
     how many that is, so we take the room under which all jobs did most nearly equal work.
+    They may also have stood in line within their spans, as they do for a pool.
     """
 
     def __init__(self, work: Collection[list[Span]]) -> None:
@@ -51,11 +54,11 @@ class Visits:
         """The most jobs that could pass, which is known only if they plainly slowed each other."""
         if 2 * self._unevenness(self._room) >= self._unevenness(self.crowd):
             return math.inf
-        return 1e3 * self._room / float(self._work(self._room).mean())
+        return 1e3 * max(self._room, 1) / float(self._work(self._room).mean())
 
     @cached_property
     def _room(self) -> float:
-        return min(np.geomspace(self.crowd, 1, 25).tolist(), key=self._unevenness)
+        return min([*np.geomspace(self.crowd, 1, 25).tolist(), _IN_TURN], key=self._unevenness)
 
     def _unevenness(self, room: float) -> float:
         work = self._work(room)
@@ -63,6 +66,10 @@ class Visits:
 
     def _work(self, room: float, window: Interval = (0, math.inf)) -> Times:
         """For each job, how long what it did in the window would have taken it alone."""
+        if room == _IN_TURN:
+            exits = np.concatenate([[0.0], np.sort(self.exits)])
+            turns = np.maximum(self.entries, exits[np.searchsorted(exits[1:], self.exits)])
+            return np.clip(self.exits, *window) - np.clip(turns, *window)
         speed = room / np.maximum(self._inside[:-1], room)
         served = np.concatenate([[0.0], np.cumsum(speed * np.diff(self._times))])
         before, after = served[
