@@ -198,3 +198,15 @@ def test_tails_that_queue_slowly_for_the_pool_set_the_rate(workers, proofs):
     """The device runs ahead for most of the run, until the pending places are full."""
     model = Model.from_trace(recorded_trace("supraseal/one_worker"))
     assert ms_a_proof(model, proofs=proofs, workers=workers) == pytest.approx(555, rel=0.001)
+
+
+def test_a_need_survives_a_device_clock_that_runs_early():
+    recorder = Recorder()
+    cause = recorder.add("classify", "prep thread", 0.002, 0.003, job=0)
+    recorder.add("sums", "cuda:0", 0.001, 0.005, job=0, after=[cause])
+    recorder.add_hold("lock", "cuda:0", 0, 0.006, job=0)
+    steps = Model.from_trace(recorder.trace()).steps
+    assert [(step.stage, step.needs) for step in steps[:2]] == [
+        ("classify", ()),
+        ("sums", ("classify",)),
+    ]

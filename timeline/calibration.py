@@ -94,7 +94,8 @@ def _one_proof(
     steps: dict[str, Step] = {}
     beside: dict[Span, str] = {}
     host_ms, free_ms = 0.0, lock.start_ms
-    for span, step in timed:
+    # The device's spans go last: on its own clock, one may seem to begin before its cause.
+    for span, step in sorted(timed, key=lambda pair: pair[1].place == "device"):
         if step.stage in steps and steps[step.stage].place != step.place:
             step = replace(step, stage=f"{step.stage} ({step.place})")
         if step.place in BESIDE:
