@@ -1,6 +1,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from pipeline_runs import simulated, span, toy_pipeline
 
@@ -74,6 +75,15 @@ def one_after_another(lengths, lane="cpu", linked=True):
 def test_a_slow_first_job_is_ramp_up_with_or_without_dependencies(lane, linked):
     trace = simulated(*one_after_another([900, *[50] * 5], lane, linked))
     assert trace.throughput() == pytest.approx(20)
+
+
+@pytest.mark.parametrize("slow", [0, 1, 2, 3])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_stall_in_the_first_fifth_is_ramp_up(slow, seed):
+    lengths = np.random.default_rng(seed).normal(150, 3, 16)
+    lengths[slow] += 220  # as when a pool pins another buffer
+    trace = simulated(*one_after_another(lengths.tolist(), "gpu"))
+    assert 1e3 / trace.throughput() == pytest.approx(150, rel=0.02)
 
 
 def test_a_stall_in_the_middle_counts():

@@ -22,6 +22,7 @@ from .visits import Times, Visits
 _FEWEST_JOBS = 4
 _LONGEST_PATTERN = 64
 _FALLING_BEHIND = 0.96
+_RAMP_UP_HANDICAP = 4
 
 
 class Steady(NamedTuple):
@@ -93,7 +94,8 @@ def _whole_patterns(ticks: Times, exits: Times) -> tuple[float, float] | None:
     """The last ticks that make whole repeats of their pattern, less the first fifth if it can be.
 
     A pattern of p jobs fits if ticks p apart are always equally far apart. What it misses by is
-    weighed against the length of the window that it allows.
+    weighed against the length of the window that it allows. One that reaches into the first fifth
+    is seen too seldom to miss by much, and so has to fit far better than the others.
     """
     steps = len(ticks) - 1
     if steps < 1 or ticks[0] == ticks[-1]:
@@ -105,6 +107,7 @@ def _whole_patterns(ticks: Times, exits: Times) -> tuple[float, float] | None:
         # A pattern that fills the window has only the exits after it to be compared with.
         seen = ticks[min(first, steps - size - 1) :] if size < steps else exits[: steps + 2]
         misfit = np.std(seen[size:] - seen[:-size]) + least_misfit
+        misfit *= _RAMP_UP_HANDICAP if first < steps // 5 else 1
         if ticks[first] < ticks[-1]:
             choices.append((misfit / (ticks[-1] - ticks[first]), first))
     return (float(ticks[min(choices)[1]]), float(ticks[-1])) if choices else None
