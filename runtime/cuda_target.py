@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from unittest import mock
 
 import numba
 import numpy as np
-from numba.core import types
+from numba.core import errors, types
 
 from .kernel import Kernel, device_function
 from .memory import I32, local_array, register_models, view
@@ -21,7 +22,8 @@ from .target import Target, compiling
 def _numba_cuda() -> Any:
     """Imported on first use: a warm cache never needs it, and macOS cannot install it."""
     np.__dict__.setdefault("row_stack", np.vstack)  # numba-cuda uses it; NumPy 2.5 removed it
-    register_models(importlib.import_module("numba.cuda.extending"), I32)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # likewise NumPy's
+        register_models(importlib.import_module("numba.cuda.extending"), I32)
     return importlib.import_module("numba.cuda")
 
 
@@ -106,7 +108,12 @@ class CudaTarget(Target):
         run.__qualname__ = kernel.body.__name__  # the name that profilers show
         # Numba asks for the current device whenever one function calls another.
         device = SimpleNamespace(compute_capability=self.capability)
-        with compiling, mock.patch.object(cuda.dispatcher, "get_current_device", lambda: device):
+        with (
+            compiling,
+            mock.patch.object(cuda.dispatcher, "get_current_device", lambda: device),
+            # numba-cuda adds the source line only to errors of its own class.
+            mock.patch.object(cuda.core.errors, "NumbaError", errors.NumbaError),
+        ):
             signature = (types.int64, kernel.argument_types)
             return cuda.compile_ptx(run, signature, cc=self.capability)[0]
 

@@ -136,6 +136,26 @@ def test_slips_get_one_line_that_names_their_place(device):
         check_piece(add)
 
 
+@pytest.mark.filterwarnings("ignore:.*counted in Python")
+def test_the_cuda_compiler_names_the_place_too(cuda):
+    @kit.formula("add")
+    def with_a_power(a, b):
+        return Xyzz(a.x**2, a.y, a.zz, a.zzz)
+
+    @kit.loop_product()
+    def measuring(a, b, out, t):
+        out[0] = len(a)
+
+    @kit.loop_product()
+    def slicing(a, b, out, t):
+        out[:] = t[:12]
+
+    slips = [(with_a_power, r"a\.x\*\*2.*pow\(Fp"), (measuring, r"len\(a\)"), (slicing, "slice")]
+    for piece, source in slips:
+        with pytest.raises(TypeError, match=f"^{piece.name} does not compile, at .*{source}.*$"):
+            inspect_piece(piece)
+
+
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_a_stage_that_does_nothing_fails_on_the_smallest_input(device, name):
     assert failure(kit.stage(name)(lambda count: None), device).case == "one point"

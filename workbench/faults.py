@@ -71,8 +71,10 @@ def warn_unchecked(name: str, obstacle: Exception | None) -> None:
 
 def _innermost(complaint: str) -> str:
     plain = re.sub(r"\x1b\[[0-9;]*m", "", complaint)
-    head = re.split(r'During: |File "', plain)[0]
-    cause = re.split(r"Failed in .* pipeline .*", head)[-1].split("There are")[0]
+    head = re.split(r'During: |File "|raised from', plain)[0]
+    # numba-cuda nests its complaints as Numba does, but does not name the pipeline in each.
+    cause = re.split(r"Failed in .* pipeline .*|a specific error:\s+\w+:", head)[-1]
+    cause = cause.split("There are")[0]
     place = re.search(r"During: typing of .* at (.+) \((\d+)\)", plain)
     place = place if place and Path(place[1]).parent not in _OUR_FOLDERS else None
     source = linecache.getline(place[1], int(place[2])).strip() if place else ""
