@@ -19,8 +19,9 @@ from circom_files import DEGENERATE, R, bad_point, json_point, r1cs, read_json, 
 
 from msmlab.curves import G1
 from msmlab.prover import circom
+from msmlab.runtime import DeviceError
 from msmlab.timeline import Trace
-from msmlab.workbench import Record, benchmarks, cli, doctor
+from msmlab.workbench import Record, benchmarks, cli, doctor, suites
 
 PROVE = ["prove", "circuit.zkey", "witness.wtns", "new-proof.json", "new-public.json"]
 VERIFY = ["verify", "verification_key.json", "public.json", "proof_r11_s13.json"]
@@ -372,6 +373,19 @@ def test_bench_refuses_a_sum_that_is_wrong_once(msmlab, monkeypatch, subject, wr
     monkeypatch.setattr(benchmarks, name, flaky)
     result = msmlab("bench", subject, "--log-size", 4, "--group", "G1", "--json")
     assert result.status == 1 and "wrong answer" in result.err and not result.out
+
+
+@pytest.mark.parametrize("kind", [DeviceError, ValueError])
+def test_bench_keeps_the_other_cases_when_one_cannot_run(msmlab, monkeypatch, kind):
+    def picky(log_size, *arguments, **options):
+        if log_size == 3:
+            raise kind("not this one")
+        return benchmarks.bench_ntt(log_size, *arguments, **options)
+
+    monkeypatch.setattr(suites, "bench_ntt", picky)
+    result = msmlab("bench", "ntt", "--log-size", 3, "--log-size", 4, "--json")
+    assert result.status == 2 and result.err.endswith("1 of 2 cases could not run: not this one\n")
+    assert [row["case"]["log_size"] for row in json.loads(result.out)["measurements"]] == [4]
 
 
 def test_bench_refuses_a_transform_that_did_nothing(msmlab, monkeypatch):

@@ -73,7 +73,7 @@ def bench(
     for case in tqdm(cases, benchmark.value, leave=False, disable=None):
         try:
             results.append(with_shares(case(repeats=repeats), ceiling, chosen))
-        except DeviceError as error:  # a size that this card cannot hold must not cost the others
+        except (DeviceError, ValueError) as error:  # one too large or too brief spares the others
             failure = error
     record = Record.of(chosen, results)
     record.environment["fp_giga_per_s"] = round(ceiling, 4)
@@ -82,4 +82,5 @@ def bench(
     else:
         print_record(record)
     if failure:
-        raise DeviceError(f"{len(cases) - len(results)} cases could not run: {failure}")
+        kind = DeviceError if isinstance(failure, DeviceError) else ValueError
+        raise kind(f"{len(cases) - len(results)} of {len(cases)} cases could not run: {failure}")
