@@ -21,7 +21,8 @@ class Placement:
     g2_threads: how many such threads (default: one a core).
     split_threshold: an MSM is split if at most this share of its scalars are neither 0 nor 1.
     key: "resident" on the device, "streamed" from pinned memory for every proof, or "auto".
-    overlap: run the MSMs over the witness on a second stream, if memory allows.
+    overlap: if memory allows, run the MSMs over the witness on a second stream, and upload a
+        proof's inputs while another proof has the lock.
     """
 
     classify: Literal["cpu", "device"] = "device"

@@ -16,16 +16,20 @@ from .pending import Job
 from .placement import Placement
 from .residency import Queries, Residency
 
+_EARLY_SHARE = 8  # an early upload leaves all but an eighth of the room to the running proof
+
 
 class Borrowed(NamedTuple):
     """The caller's arrays, which nothing touches once `start` has returned.
 
-    `given` is a, b and c, or empty if they are to be computed from the witness.
+    `given` is a, b and c, or empty if they are to be computed from the witness. `uploaded` is the
+    job's copy of the witness, if that has gone to the device already.
     """
 
     witness: Data
     given: list[Data]
     queries: Queries
+    uploaded: Buffer | None = None
 
 
 class Schedule:
@@ -53,6 +57,7 @@ class Schedule:
                 work = functools.partial(self._cpu_stages, borrowed.queries)
                 job.spawn(work, self._classifier.name)
         if jobs:
+            inputs = [self._upload_early(jobs[0], inputs[0]), *inputs[1:]]
             with self.device.lock.held(jobs[0].recorder, jobs[0].number, self.device.name):
                 for job, borrowed in zip(jobs, inputs, strict=True):
                     self._device_stages(job, borrowed)
@@ -63,6 +68,19 @@ class Schedule:
             job.witness = self.residency.witnesses.borrow()
             job.recycle = self.residency.witnesses.give_back
             stages.copy_witness(borrowed.witness, job.witness)
+
+    def _upload_early(self, job: Job, borrowed: Borrowed) -> Borrowed:
+        """Send the first kernel's inputs while another proof has the lock and the bus is idle."""
+        if not (self.residency.overlaps and self.device.lock.locked()):
+            return borrowed
+        room = _EARLY_SHARE * sum(v.nbytes for v in borrowed.given or [borrowed.witness])
+        if self.device.room_for(room) < room:
+            return borrowed
+        with job.recorder.span("early upload", CALLER, job=job.number), self.device.stream() as bus:
+            if borrowed.given:
+                return borrowed._replace(given=list(map(bus.fetch, borrowed.given)))
+            assert job.witness is not None
+            return borrowed._replace(uploaded=bus.fetch(job.witness))
 
     def _device_stages(self, job: Job, borrowed: Borrowed) -> None:
         """H goes first. While the device is busy with it, the host prepares the other MSMs."""
@@ -89,8 +107,8 @@ class Schedule:
         if borrowed.given:
             return None, stages.extend_given(stream, self.residency, borrowed.given, size)
         assert job.witness is not None
-        witness, broken = stages.upload(stream, job.witness), stream.zeros(1)
-        vectors = [stream.empty((size, 8)) for _ in range(3)]
+        witness = borrowed.uploaded or stages.upload(stream, job.witness)
+        broken, vectors = stream.zeros(1), [stream.empty((size, 8)) for _ in range(3)]
         stages.sparse_products(stream, self.residency.matrices, witness, vectors, broken)
         if self.circuit and stream.download(broken)[0]:
             vectors.clear()

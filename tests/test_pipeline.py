@@ -1,6 +1,8 @@
 """The pipeline gives each job its own proofs, in every arrangement and on every sort of device."""
 
 import itertools
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fake_driver import make_gpu
@@ -36,6 +38,42 @@ def test_partitions_come_back_in_order(small, anywhere, placement, split, worker
         ]
     assert [proof for future in futures for proof in future.result()] == serial_proofs(small, 9)
     assert run.status().done == 9 and run.status().reserved_bytes == 0
+
+
+@pytest.mark.parametrize("placement", ["fast", "reference"])
+@pytest.mark.parametrize("start", ["witness", "a, b, c"])
+def test_a_gpu_takes_a_waiting_proofs_inputs_early(generated, anywhere, start, placement):
+    circuit, witness, key = generated
+    expected = Prover(key, "cpu", circuit=circuit).prove(witness, BLINDING)
+    inputs = witness if start == "witness" else circuit.evaluate(witness, "cpu")
+    prover = Prover(key, anywhere, circuit=circuit, placement=placement)
+    alone, behind, lock = Recorder(), Recorder(), prover.device.lock
+    assert prover.prove(inputs, BLINDING, recorder=alone) == expected
+
+    with ThreadPoolExecutor() as threads, lock.held(Recorder(), -1, "another proof"):
+        proof = threads.submit(prover.prove, inputs, BLINDING, recorder=behind)
+        assert eventually(lambda: len(lock._tickets) == 2)
+    assert proof.result() == expected
+
+    first, second = (Counter(recorder.trace().spans.stage) for recorder in (alone, behind))
+    early = prover.device.is_cuda and placement == "fast"
+    assert (first["early upload"], second["early upload"]) == (0, early)
+    assert first["upload"] - second["upload"] == (early and start == "witness")
+
+
+def test_an_early_upload_gives_way_when_memory_is_short(generated, fake_gpu, monkeypatch):
+    circuit, witness, key = generated
+    prover, recorder, lock = Prover(key, fake_gpu, circuit=circuit), Recorder(), fake_gpu.lock
+    with (
+        ThreadPoolExecutor() as threads,
+        lock.held(Recorder(), -1, "another proof"),
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(fake_gpu, "memory_limit", fake_gpu.bytes_held + 4 * 32 * key.wires)
+        proof = threads.submit(prover.prove, witness, recorder=recorder)
+        assert eventually(lambda: len(lock._tickets) == 2)
+    assert verify(key, key.public_inputs(witness), proof.result())
+    assert "early upload" not in set(recorder.trace().spans.stage)
 
 
 @pytest.mark.parametrize("evaluate", ["cpu", "device"])
