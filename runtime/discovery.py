@@ -43,8 +43,7 @@ def as_buffer(array: Any) -> Buffer:
     cuda = importlib.import_module(".cuda", __package__)
     address, shape, dtype, index = cuda.borrow(array)
     device: Any = get_device(f"cuda:{index}")
-    with device.current():  # its producer may not have finished, and need not name its stream
-        cuda.checked(cuda.driver.cuCtxSynchronize())
+    device.synchronize()  # its producer may not have finished, and need not name its stream
     return Buffer(device, address, shape, dtype, array)
 
 
@@ -96,7 +95,6 @@ def _cuda(index: int) -> Device:
     except (ImportError, RuntimeError) as error:
         cause = str(error).strip().splitlines()[0]
         raise DeviceError(f"the CUDA compiler is missing ({cause}): {install}") from error
-    supported = cuda.checked(cuda.driver.cuDriverGetVersion()) // 1000
-    if supported < toolkit:
+    if (supported := cuda.newest_cuda()) < toolkit:
         raise DeviceError(f"the driver runs CUDA {supported}, not {toolkit}: {install}")
     return cuda.CudaDevice(index)

@@ -10,11 +10,13 @@ import queue
 import sys
 import threading
 import time
+from importlib.machinery import PathFinder
 from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 
+from msmlab import runtime
 from msmlab.runtime import CpuDevice
 
 MEMORY = 2**33
@@ -60,7 +62,7 @@ class Stream:
 
 class Driver:
     CUdevice_attribute = CUmemPool_attribute = CUmemAllocationType = Names()
-    CUmemLocationType = CUresult = Names()
+    CUmemLocationType = CUpointer_attribute = CUresult = Names()
     CUstream_flags = SimpleNamespace(CU_STREAM_NON_BLOCKING=SimpleNamespace(value=1))
     cuuint64_t = int
 
@@ -77,6 +79,18 @@ class Driver:
 
     def CUmemPoolProps(self):
         return SimpleNamespace(location=SimpleNamespace())
+
+    def cuInit(self, _):
+        return (0,)
+
+    def cuDriverGetVersion(self):
+        return 0, 13000
+
+    def cuDeviceGetCount(self):
+        return 0, 1
+
+    def cuPointerGetAttribute(self, *_):
+        return 0, 0
 
     def cuDeviceGetName(self, *_):
         return 0, b"fake driver on the CPU"
@@ -172,12 +186,18 @@ class Driver:
     cuMemcpyDtoDAsync = cuMemcpyHtoDAsync = cuMemcpyDtoHAsync = copy
 
 
-def make_gpu(index=0):
-    """A real `CudaDevice`, from a copy of its module. `driver` is its own fake driver."""
-    driver, spec = Driver(), importlib.util.find_spec("msmlab.runtime.cuda")
-    module = importlib.util.module_from_spec(spec)
+def modules_over(driver):
+    """`msmlab.runtime.cuda`, from copies of the modules that call the driver."""
     with mock.patch.dict(sys.modules, {"cuda.bindings.driver": driver}):
-        spec.loader.exec_module(module)
-    gpu = module.CudaDevice(index)
+        for name in ("cuda_driver", "cuda_stream", "cuda"):
+            spec = PathFinder.find_spec(f"msmlab.runtime.{name}", runtime.__path__)
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+    return module
+
+
+def make_gpu(index=0):
+    """A real `CudaDevice`. `driver` is its own fake driver."""
+    gpu = modules_over(driver := Driver()).CudaDevice(index)
     gpu.target, gpu.driver = SimpleNamespace(machine_code=lambda kernel: kernel), driver
     return gpu

@@ -3,12 +3,14 @@
 import functools
 import pickle
 import sys
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fake_driver import Driver, modules_over
 from oracles import run_python
 
 from msmlab.field import Fp, Fp2, Fr
@@ -45,8 +47,7 @@ def machine(monkeypatch):
     """
     cuda = SimpleNamespace(
         device_count=lambda: 1,
-        checked=lambda result: result,
-        driver=SimpleNamespace(cuDriverGetVersion=lambda: 13000),
+        newest_cuda=lambda: 13,
         CudaDevice=lambda index: CpuDevice(1, f"cuda:{index}"),
     )
     monkeypatch.setitem(sys.modules, "msmlab.runtime.cuda", cuda)
@@ -114,7 +115,7 @@ def test_an_unusable_gpu_is_passed_over_with_the_cause(machine, monkeypatch, fau
         case "compiler":
             monkeypatch.setattr(discovery, "tool_versions", raising(RuntimeError("no libnvvm")))
         case "old driver":
-            machine.driver.cuDriverGetVersion = lambda: 12080
+            machine.newest_cuda = lambda: 12
         case "old card":
             machine.CudaDevice = raising(DeviceError(cause))
     with pytest.warns(RuntimeWarning, match=f"using the CPU although .*{cause}"):
@@ -128,6 +129,18 @@ def test_without_a_gpu_the_cpu_is_used_in_silence(machine, monkeypatch):
     monkeypatch.setattr(discovery, "gpu_is_present", lambda: False)
     with warnings.catch_warnings(action="error"):
         assert get_device() is get_device("cpu")
+
+
+def test_a_gpu_is_found_and_anothers_array_is_waited_for(machine, monkeypatch):
+    driver, array = Driver(), np.zeros((2, 8), np.uint32)
+    monkeypatch.setitem(sys.modules, "msmlab.runtime.cuda", modules_over(driver))
+    foreign = SimpleNamespace(__cuda_array_interface__=array.__array_interface__)
+    with get_device("cuda").stream() as producer:
+        producer.handle.queue(time.sleep, 0.05)
+        producer.handle.queue(array.fill, 7)
+        buffer = discovery.as_buffer(foreign)
+        assert (array == 7).all()
+    assert buffer.device is get_device("cuda") and np.array_equal(buffer.numpy(), array)
 
 
 def test_the_cpu_path_never_imports_cuda(tmp_path):
