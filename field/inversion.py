@@ -41,7 +41,7 @@ def inverse(field: Any) -> Callable[[Any], Any]:
     """x -> 1/x, and 0 for 0."""
     prime, radix = field.modulus.prime, field.modulus.radix
     count = prime.bit_length() // _BITS + 1  # d and e gain at most p a round, so 7 bits in all
-    top, size, negated_inverse = count - 1, 4 * count, -pow(prime, -1, 2**_BITS) & _MASK
+    top, size, negated_inverse = count - 1, 4 * count, field.modulus.negated_inverse(_BITS)
     assert prime.bit_length() + 7 <= count * _BITS + 1
 
     def limbs(value: int) -> Any:

@@ -139,7 +139,7 @@ def _reduce_rows(modulus: Modulus, w: Program, rows: Sequence[Sequence[_Row]]) -
     bits keep that bracket under the radix, so no carry leaves column i + limbs.
     """
     total, prime = _Total(w), w.split(modulus.prime)
-    negated_inverse = -pow(modulus.prime, -1, 2**w.bits) & w.mask
+    negated_inverse = modulus.negated_inverse(w.bits)
     for i, step in enumerate(rows):
         top = i + w.limbs
         for shift, limbs, factor in step:

@@ -43,6 +43,10 @@ class Modulus:
     def plain(self, stored: int) -> int:
         return stored * self._inverse_radix % self.prime
 
+    def negated_inverse(self, bits: int) -> int:
+        """-1/p modulo 2^bits: times a low word, the multiple of p that clears that word."""
+        return -pow(self.prime, -1, 2**bits) % 2**bits
+
     @functools.cached_property
     def _inverse_radix(self) -> int:
         return pow(self.radix, -1, self.prime)

@@ -68,7 +68,7 @@ def _constants(module: Any, modulus: Modulus) -> Any:
     name = f"modulus_{modulus.prime:x}"
     if name not in module.globals:
         words = [modulus.prime >> shift & 2**64 - 1 for shift in range(0, 8 * modulus.size, 64)]
-        words += [-pow(modulus.prime, -1, 2**64) % 2**64, 0]
+        words += [modulus.negated_inverse(64), 0]
         table: Any = ir.GlobalVariable(module, ir.ArrayType(I64, len(words)), name)
         table.initializer = table.value_type(words)
         table.global_constant, table.linkage = True, "internal"

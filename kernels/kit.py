@@ -58,7 +58,7 @@ __all__ = [
 
 MASK = 2**32 - 1
 P_WORDS = tuple(P >> 32 * k & MASK for k in range(WORDS))
-NEGATED_INVERSE = -pow(P, -1, 2**32) & MASK
+NEGATED_INVERSE = Fp.modulus.negated_inverse(32)
 
 
 def built_in_product(w: Program, a: Limbs, b: Limbs) -> Limbs:

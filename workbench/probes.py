@@ -5,9 +5,9 @@ from typing import TypeVar
 from numba.core import types
 
 from ..curves.formulas import Affine, Xyzz, add, add_affine, double
-from ..field import Fp, Fp2, Fr, P
-from ..field.prime import to_limbs
+from ..field import Fp, Fp2, Fr
 from ..field.quadratic import F
+from ..kernels.kit import MASK, NEGATED_INVERSE, P_WORDS
 from ..runtime.kernel import device_function, kernel
 from ..runtime.memory import U32, Array, Pointer, local_array
 
@@ -37,9 +37,7 @@ def chain_squares(
     out[i] = x
 
 
-_WORDS, _MASK = Pointer(types.uint32), 2**32 - 1
-_PRIME = tuple(to_limbs([P], 48)[0].tolist())
-_NEGATED_INVERSE = -pow(P, -1, 2**32) & _MASK
+_WORDS = Pointer(types.uint32)
 
 
 @device_function
@@ -49,11 +47,11 @@ def textbook_product(a: Array[U32], b: Array[U32], t: Array[U32]) -> None:
         t[j] = 0
     for i in range(12):
         product = a[0] * b[i] + t[0]
-        quotient = product * _NEGATED_INVERSE & _MASK
-        reduced = quotient * _PRIME[0] + (product & _MASK)
+        quotient = product * NEGATED_INVERSE & MASK
+        reduced = quotient * P_WORDS[0] + (product & MASK)
         for j in range(1, 12):
-            product = a[j] * b[i] + t[j] + (product >> 32 & _MASK)
-            reduced = quotient * _PRIME[j] + (product & _MASK) + (reduced >> 32 & _MASK)
+            product = a[j] * b[i] + t[j] + (product >> 32 & MASK)
+            reduced = quotient * P_WORDS[j] + (product & MASK) + (reduced >> 32 & MASK)
             t[j - 1] = reduced
         t[11] = (product >> 32) + (reduced >> 32)
     for j in range(12):
