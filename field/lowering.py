@@ -148,5 +148,16 @@ def with_bits(typing_context: Any, x: Any, first: Any, value: Any) -> Any:
     return x(x, types.int64, types.int64), emit
 
 
+@intrinsic
+def stay_a_call(typing_context: Any) -> Any:
+    """The caller is not inlined on the CPU, where copies of a multiplier make LLVM crawl."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if not on_cuda(context):
+            builder.function.attributes.add("noinline")
+
+    return types.void(), emit
+
+
 def reversed_bytes(context: Any, builder: Any, words: list[Any]) -> list[Any]:
     return [builder.bswap(word) for word in reversed(words)]

@@ -9,10 +9,10 @@ from typing import Any
 from numba.core import types
 
 from ..runtime.kernel import device_function
-from ..runtime.memory import I32, I64, Pointer, intrinsic, local_array, on_cuda, view
+from ..runtime.memory import I32, I64, Pointer, local_array, on_cuda, view
 from . import portable, ptx
 from .compiled import Operations, twin_fields
-from .lowering import operation
+from .lowering import operation, stay_a_call
 from .prime import Fp
 from .program import Program
 
@@ -42,7 +42,7 @@ def fields_of_loops(loops: Callable[..., None], everywhere: bool) -> dict[type, 
         elements = Pointer(kind)
 
         def multiply(a: Any, b: Any) -> Any:
-            _stay_a_call()
+            stay_a_call()
             # Apart, so that an index which is not a constant keeps only its own out of registers.
             x, y = local_array(elements, _SIZE), local_array(elements, _SIZE)
             out, scratch = local_array(elements, _SIZE), local_array(_WORDS, _SCRATCH_SIZE)
@@ -69,14 +69,3 @@ def _products(multiply: Callable[..., Any], everywhere: bool) -> Operations:
 
     others = {"square": lambda x: times(x, x), "dot": dot} if everywhere else {}
     return {"__mul__": lambda a, b: times(a, b), **others}
-
-
-@intrinsic
-def _stay_a_call(typing_context: Any) -> Any:
-    """On the CPU, where copies of a whole multiplier make LLVM crawl."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if not on_cuda(context):
-            builder.function.attributes.add("noinline")
-
-    return types.void(), emit
