@@ -7,7 +7,6 @@ a checksum. A cache that is damaged, full or read-only costs time and nothing el
 """
 
 import contextlib
-import dis
 import hashlib
 import os
 import sys
@@ -18,6 +17,7 @@ from typing import Any
 
 from ..timeline.atomic import write_atomically
 from .kernel import Kernel
+from .rewriting import instructions
 
 _compiler_sources: dict[str, str] = {}
 _as_imported: list[tuple[Any, str, Any]] = []  # (module, class or function; attribute; its value)
@@ -143,7 +143,4 @@ def _cells(function: Any) -> tuple[Any, ...]:
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:
-    yield from (i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _global_names(constant)
+    return (step.argval for step in instructions(code) if step.opname == "LOAD_GLOBAL")

@@ -98,7 +98,7 @@ def reachable(function: Any) -> list[Any]:
 def references(function: Any) -> dict[str, Any]:
     """The globals and enclosing variables that a function uses, and those such as `kit.add`."""
     code, found = function.__code__, {}
-    for step in _instructions(code):
+    for step in instructions(code):
         if step.opname == "LOAD_GLOBAL" and step.argval in function.__globals__:
             found[step.argval] = function.__globals__[step.argval]
         elif step.opname == "LOAD_GLOBAL" and not hasattr(builtins, step.argval):
@@ -127,19 +127,19 @@ def references(function: Any) -> dict[str, Any]:
 
 def attribute_paths(function: Any) -> Iterator[list[str]]:
     """As in ["cuda", "threadIdx", "x"], for each use of an outside name."""
-    steps = [step for step in _instructions(function.__code__) if step.opname != "EXTENDED_ARG"]
+    steps = [step for step in instructions(function.__code__) if step.opname != "EXTENDED_ARG"]
     for k, step in enumerate(steps):
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
             dots = itertools.takewhile(lambda s: s.opname in _DOTS, steps[k + 1 :])
             yield [step.argval, *(dot.argval for dot in dots)]
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
     """Those of nested functions and comprehensions too."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+            yield from instructions(constant)
 
 
 def fingerprint(*values: Any) -> str:
