@@ -23,6 +23,7 @@ from ..runtime import get_device
 from ..runtime.device import Buffer, Stream
 from ..runtime.kernel import kernel
 from ..runtime.memory import U32, Array
+from ..timeline.lanes import CALLER
 from .config import MsmConfig
 from .indexing import gather
 from .pieces import Piece, with_pieces
@@ -115,5 +116,5 @@ def _term_positions(windows: Windows) -> tuple[NDArray[Any], NDArray[Any]]:
 def total_of(stream: Stream, *parts: Terms) -> Point:
     """Wait for the stream, and add up what it made."""
     on_host = [terms.on_host(stream) for terms in parts]
-    with stream.recorder.span("combine", "caller") if stream.recorder else contextlib.nullcontext():
+    with stream.recorder.span("combine", CALLER) if stream.recorder else contextlib.nullcontext():
         return combine(*on_host)

@@ -13,6 +13,7 @@ from ..curves import G1, G2, Group, Point, Points, encoding
 from ..curves.checks import InvalidPointError
 from ..runtime import Device, get_device
 from ..runtime.device import Stream
+from ..runtime.discovery import host_buffer
 from ..timeline.atomic import write_atomically
 from .files import Cursor, FilePath, check_in_chunks, naming, progress_bar
 from .keys import Proof, ProvingKey, VerifyingKey, require_finite
@@ -160,5 +161,4 @@ def _decode(
         if rows[error.index].any():
             raise
         raise ValueError(f"point {error.index} is all zeros: {_EXPORTED}") from None
-    with get_device("cpu").stream() as stream:
-        return Points(group.curve, stream.fetch(limbs))
+    return Points(group.curve, host_buffer(limbs))

@@ -11,6 +11,7 @@ from ..kernels.sparse import SparseMatrix
 from ..kernels.transforms import Coset, root_of_unity
 from ..runtime import Buffer, Device, get_device
 from ..runtime.device import Data
+from ..runtime.discovery import host_buffer
 from .circuit import Circuit, Densities
 from .keys import BELLMAN_GENERATOR, SNARKJS_GENERATOR, ProvingKey
 from .pinned import PinnedPool
@@ -86,7 +87,7 @@ class Residency:
             queries.for_device[name] = Query(self._points[name], self._place(places, True))
             if self._placement.uses_cpu_threads:
                 points = self._host_b2 if name == "B2" else self._points[name]
-                queries.for_cpu[name] = Query(points, _on_host(places))
+                queries.for_cpu[name] = Query(points, host_buffer(places))
         return queries
 
     def _fits(self, arrays: list[Buffer], vector: int) -> bool:
@@ -101,9 +102,4 @@ class Residency:
         pinned = self._device.pinned(data.shape, data.dtype)
         with (data.device if isinstance(data, Buffer) else get_device("cpu")).stream() as stream:
             stream.download(stream.fetch(data), pinned)
-        return _on_host(pinned)
-
-
-def _on_host(array: NDArray[Any]) -> Buffer:
-    with get_device("cpu").stream() as stream:
-        return stream.fetch(array)
+        return host_buffer(pinned)

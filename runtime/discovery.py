@@ -9,6 +9,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
+
 from .cpu import CpuDevice
 from .cuda_target import tool_versions
 from .device import Buffer, Device, DeviceError
@@ -47,9 +49,19 @@ def as_buffer(array: Any) -> Buffer:
     return Buffer(device, address, shape, dtype, array)
 
 
+def host_buffer(array: NDArray[Any]) -> Buffer:
+    """A NumPy array as a buffer of the CPU, without a copy if it is contiguous."""
+    with get_device("cpu").stream() as stream:
+        return stream.fetch(array)
+
+
+def gpus_are_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
 def gpu_is_present() -> bool:
     """Whether there is NVIDIA hardware that the user has not hidden, with or without a driver."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    if gpus_are_hidden():
         return False
     if Path("/dev/nvidiactl").exists() or Path("/usr/lib/wsl/lib/libcuda.so.1").exists():
         return True

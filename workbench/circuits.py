@@ -18,6 +18,7 @@ from ..prover.circuit import require_fit
 from ..runtime import Device, get_device
 from ..runtime.cpu import usable_cores
 from ..runtime.device import host_array
+from ..runtime.discovery import host_buffer
 from .workloads import random_scalars
 
 _PART = 2**18  # rows that one thread makes at a time
@@ -184,12 +185,9 @@ def _balanced(
 ) -> SparseMatrix:
     """C with the constant terms that make every row hold."""
     with device.stream() as stream:
-        vectors = list(
-            map(
-                functools.partial(SparseMatrix.times, stream=stream, vector=stream.fetch(witness)),
-                (a, b, c),
-            )
-        )
+        values = stream.fetch(witness)
+        vectors = [matrix.times(stream, values) for matrix in (a, b, c)]
+        del values
         plain_residuals(stream, len(witness), *vectors, vectors[0])
         constants = stream.download(vectors[0][:-inputs])
     starts, codes, is_large = c.starts.numpy(), c.codes.numpy(), np.empty(len(constants), bool)
@@ -212,5 +210,4 @@ def _balanced(
 
 
 def _on_host(*parts: NDArray[Any]) -> SparseMatrix:
-    with get_device("cpu").stream() as stream:
-        return SparseMatrix(*map(stream.fetch, parts))
+    return SparseMatrix(*map(host_buffer, parts))

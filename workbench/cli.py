@@ -11,6 +11,7 @@ import typer
 from ..runtime import DeviceError
 from .bench_command import bench
 from .demo_command import demo
+from .displays import brief
 from .install_commands import doctor, notebooks
 from .proof_commands import prove, setup, verify
 from .soak_command import soak
@@ -43,8 +44,7 @@ def _options(
 
 def _say(message: Any, *_: Any, **__: Any) -> None:
     """On one line, whatever a file's name or contents have put in the message."""
-    line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(message))
-    print(f"msmlab: {line}", file=sys.stderr)
+    print(f"msmlab: {brief(str(message))}", file=sys.stderr)
 
 
 def _fail(message: Any, status: int) -> NoReturn:

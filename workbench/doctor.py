@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib.metadata
-import os
 import platform
 import warnings
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from ..field import Fr, x86
 from ..kernels import ntt
 from ..runtime import Device, DeviceError, cache, get_device
 from ..runtime.cuda_target import tool_versions
-from ..runtime.discovery import gpu_is_present
+from ..runtime.discovery import gpu_is_present, gpus_are_hidden
 from .samples import cache_is_writable
 
 _ALWAYS_SHOWN = ("numba", "numpy", "py_ecc", "py_arkworks_bls12381")
@@ -103,10 +102,8 @@ def _gpu(driver: int | None, cuda_extra: str) -> Iterator[Finding]:
         yield _try_device(device)
         return
     if not gpu_is_present():
-        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-        yield Finding(
-            "cuda", "unset CUDA_VISIBLE_DEVICES to see GPUs" if hidden else "no NVIDIA GPU"
-        )
+        advice = "unset CUDA_VISIBLE_DEVICES to see GPUs"
+        yield Finding("cuda", advice if gpus_are_hidden() else "no NVIDIA GPU")
         return
     yield Finding("cuda", f"a GPU is present but unusable: {cause}", True)
     if driver is None or driver < 12:

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..timeline import Trace
+from .displays import listed
 from .records import Record
 
 
@@ -34,10 +35,6 @@ def print_stages(trace: Trace) -> None:
 
 
 def print_record(record: Record) -> None:
-    def listed(values: dict[str, Any]) -> str:
-        shown = {name: f"{v:.4g}" if isinstance(v, float) else v for name, v in values.items()}
-        return ", ".join(f"{name} {value}" for name, value in shown.items())
-
     facts = record.environment
     print_table(
         f"measured on {facts['device']}, where Fp multiplies at {facts['fp_giga_per_s']:.4g} G/s; "
