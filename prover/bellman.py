@@ -3,7 +3,7 @@
 They have no magic word or version. Counts are big-endian, and points are in the Zcash encoding.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -75,23 +75,23 @@ def read_proof(data: NDArray[np.uint8]) -> Proof:
 
 def save_key(path: FilePath, key: ProvingKey) -> None:
     """Write a key of bellman's kind as a .params file."""
-    write_atomically(
-        path, _encoded(key, [key.h, *(key.queries[name] for name in list(_QUERIES)[1:])])
-    )
+    write_atomically(path, _encoded(key, _QUERIES))
 
 
 def save_verifying_key(path: FilePath, key: ProvingKey) -> None:
     """Write the .vk file of a key of bellman's kind."""
-    write_atomically(path, _encoded(key, []))
+    write_atomically(path, _encoded(key, ()))
 
 
-def _encoded(key: ProvingKey, queries: list[Points]) -> Iterator[bytes]:
+def _encoded(key: ProvingKey, queries: Iterable[str]) -> Iterator[bytes]:
+    if not isinstance(key, ProvingKey):  # a VerifyingKey lacks beta and delta in G1
+        raise TypeError(f"expected a ProvingKey, not {type(key).__name__}")
     if key.snarkjs:
         raise ValueError("a snarkjs key has other roots of unity, and cannot be saved as bellman's")
-    vk = key.verifying_key
+    vk, lists = key.verifying_key, {"H": key.h, **key.queries}
     for point in (vk.alpha, key.beta_g1, vk.beta, vk.gamma, key.delta_g1, vk.delta):
         yield point.to_bytes(compressed=False)
-    for points in (vk.ic, *queries):
+    for points in (vk.ic, *(lists[name] for name in queries)):
         yield len(points).to_bytes(4, "big")
         for first in range(0, len(points), _CHUNK):
             yield points[first : first + _CHUNK].to_bytes(compressed=False)

@@ -109,7 +109,9 @@ class ProvingKey:
         """For each query, the wire that goes with each of its points."""
         if self.snarkjs:
             return self.snarkjs.wires
-        assert densities
+        if not isinstance(densities, Densities):
+            kind = type(densities).__name__
+            raise ValueError(f"a key of bellman's kind needs Densities, not {kind}")
         inputs = len(self.verifying_key.ic)
         if len(densities.a) != self.wires or not densities.a[:inputs].all():
             raise ValueError(

@@ -152,6 +152,13 @@ def test_a_snarkjs_key_is_not_saved_as_bellmans(samples, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("save", [save_key, save_verifying_key])
+def test_only_a_proving_key_is_saved(key, tmp_path, save):
+    with pytest.raises(TypeError, match="expected a ProvingKey, not VerifyingKey"):
+        save(tmp_path / "key", key.verifying_key)
+    assert not (tmp_path / "key").exists()
+
+
 def group_of(name):
     return "G2" if name.endswith("2") else "G1"
 
@@ -292,6 +299,8 @@ def test_without_a_circuit_only_fitting_evaluations_will_do(key, device):
         (ready._replace(witness=CUBE.witness[:-1]), "4 values"),
         (ready._replace(densities=Densities(in_a[:-1], in_b[:-1])), "must cover 5 wires"),
         (ready._replace(densities=Densities(in_b, in_b)), "every input in A"),
+        (ready._replace(densities=None), "needs Densities, not NoneType"),
+        (ready._replace(densities=(in_a, in_b)), "needs Densities, not tuple"),
         (ready._replace(densities=Densities(in_a, in_a)), "2 points in B1, not 5"),
     ]:
         with pytest.raises(ValueError, match=expected):
