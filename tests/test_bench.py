@@ -37,6 +37,11 @@ def test_formula_costs(formula, multiplications, squarings, shared):
     assert formula_cost(G2, formula)["word_products"] == in_g2
 
 
+def test_a_formulas_cost_is_the_callers_own():
+    formula_cost(G1, "add")["multiplications"] = 0
+    assert formula_cost(G1, "add")["multiplications"] == 12
+
+
 def test_a_stage_s_share_is_its_products_over_its_time_and_the_ceiling(device):
     result = bench_msm(8, G1, device, 1, config=MsmConfig(window=5, accumulation="xyzz"))
     additions = 51 * 256 - 51 * 16  # the first point in a bucket is free

@@ -133,7 +133,6 @@ def tally_of(group: Group, formula: str, function: Callable[..., Any] | None = N
     return tally
 
 
-@functools.cache
 def formula_cost(group: Group, formula: str) -> dict[str, float]:
     """Multiplications and squarings in Fp, word products, and those in units of one Fp product.
 
