@@ -107,13 +107,14 @@ class SparseMatrix:
     def height(self) -> int:
         return len(self.starts) - 1
 
-    def times(self, stream: Stream, vector: Buffer, size: int | None = None) -> Buffer:
-        """The product with a vector of plain limbs, in Montgomery form, padded to `size`."""
-        out = stream.empty((self.height if size is None else size, 8))
+    def times(self, stream: Stream, vector: Buffer) -> Buffer:
+        """The product with a vector of plain limbs, in Montgomery form."""
+        out = stream.empty((self.height, 8))
         self.times_into(stream, vector, out)
         return out
 
     def times_into(self, stream: Stream, vector: Buffer, out: Buffer) -> None:
+        """The same into `out`, with zeros after it."""
         stream.fill(out[self.height :], 0)
         self._by_rows(stream, multiply_rows, vector, out)
 

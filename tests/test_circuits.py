@@ -85,7 +85,8 @@ def test_sparse_products_equal_the_integers(device, monkeypatch, height, width, 
         if not device.is_cuda:
             monkeypatch.setattr(type(device), "holds", lambda _, data: data is not matrix.columns)
     with device.stream() as stream:
-        result = matrix.times(stream, stream.copy(to_limbs(across)), height + 3)
+        result = stream.empty((height + 3, 8))
+        matrix.times_into(stream, stream.copy(to_limbs(across)), result)
         assert plain(stream.download(result)) == product
         result = matrix.transposed_times(stream, stream.copy(to_limbs(down)), width)
         assert plain(stream.download(result)) == transposed
