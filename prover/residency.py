@@ -35,6 +35,11 @@ class Queries(NamedTuple):
     for_cpu: dict[str, Query]
 
 
+def matrices_of(key: ProvingKey, circuit: Circuit | None) -> tuple[SparseMatrix, ...]:
+    """The circuit's A, B and C, or else a .zkey's A and B, or none."""
+    return circuit.matrices if circuit else key.snarkjs.matrices if key.snarkjs else ()
+
+
 class Residency:
     """A key, and a circuit's matrices, laid out for one device."""
 
@@ -65,7 +70,7 @@ class Residency:
         on_cpu = placement.g2_tail == "cpu"
         self._host_b2 = (self._points if not self.key_is_resident else bases)["B2"]
         self._host_b2 = self._host_b2.to("cpu") if on_cpu else self._host_b2
-        matrices = circuit.matrices if circuit else key.snarkjs.matrices if key.snarkjs else ()
+        matrices = matrices_of(key, circuit)
         keep = self._fits([part for matrix in matrices for part in matrix.parts], 3 * vector)
         self.matrices = [
             SparseMatrix(*(self._place(part, keep) for part in m.parts)) for m in matrices

@@ -12,6 +12,7 @@ from . import stages
 from .circuit import Circuit, Evaluations, require_fit
 from .keys import ProvingKey
 from .pinned import PinnedPool
+from .residency import matrices_of
 
 VECTORS = 4
 """The witness, a, b and c."""
@@ -24,7 +25,7 @@ class Evaluator:
         self, key: ProvingKey, circuit: Circuit | None, threads: Device, gpu: Device, spares: int
     ) -> None:
         self._wires, self._circuit, self._threads = key.wires, circuit, threads
-        matrices = circuit.matrices if circuit else key.snarkjs.matrices if key.snarkjs else ()
+        matrices = matrices_of(key, circuit)
         with self._threads.stream() as stream:
             self._matrices = [SparseMatrix(*map(stream.fetch, m.parts)) for m in matrices]
         self._rows = self._matrices[0].height if matrices else key.domain
