@@ -1,11 +1,9 @@
 """The CPU back end: a launch is a loop over the kernel's body, shared out among threads."""
 
-import collections
 import ctypes
 import functools
 import os
 from collections.abc import Callable, Sequence
-from concurrent import futures
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..timeline import Recorder
+from .cpu_pool import CpuPool
 from .cpu_target import CpuTarget, processor
 from .device import Buffer, Data, Device, Stream, host_array, slots
 from .kernel import Kernel
@@ -30,9 +29,9 @@ def usable_cores() -> int:
 
 
 @functools.cache
-def _helpers(threads: int, name: str) -> futures.ThreadPoolExecutor:
+def _helpers(threads: int, name: str) -> CpuPool:
     """Devices that are alike share their threads, so making many of them costs none."""
-    return futures.ThreadPoolExecutor(max(threads - 1, 1), "msmlab-cpu")
+    return CpuPool(threads - 1)
 
 
 class CpuDevice(Device):
@@ -60,35 +59,20 @@ class CpuDevice(Device):
     def room_for(self, size: int) -> int:
         return min(size, _WORKING_MEMORY)
 
-    def run(self, kernel: Kernel, count: int, arguments: Sequence[Buffer | int]) -> None:
+    def run(
+        self, kernel: Kernel, count: int, arguments: Sequence[Buffer | int], job: int = 0
+    ) -> None:
         if kernel not in _loaded:
             with compiling:
                 if kernel not in _loaded:
                     _loaded[kernel] = self.target.load(kernel)
         entry, packed = _loaded[kernel], (ctypes.c_int64 * len(arguments))(*slots(arguments))
         step = max(kernel.grain, -(-count // (self.threads * _PIECES_PER_THREAD)))
-        pieces = collections.deque(range(0, count, step))
 
-        in_use = list(arguments)  # a cancelled helper stays queued, and must not keep them
+        def work(first: int, _keep_alive: object = arguments) -> None:
+            entry(first, min(first + step, count), ctypes.addressof(packed))
 
-        def work(_keep_alive: object = in_use) -> None:
-            while True:
-                try:
-                    first = pieces.popleft()
-                except IndexError:
-                    return
-                entry(first, min(first + step, count), ctypes.addressof(packed))
-
-        # The caller works too, so a launch ends even while the helpers serve another one.
-        helping = [self.helpers.submit(work) for _ in range(min(self.threads, len(pieces)) - 1)]
-        try:
-            work()
-        finally:
-            pieces.clear()
-            for helper in helping:
-                if not helper.cancel():
-                    helper.result()
-            in_use.clear()
+        self.helpers.run(work, range(0, count, step), job)
 
 
 class CpuStream(Stream):
@@ -116,7 +100,7 @@ class CpuStream(Stream):
         return out
 
     def launch(self, kernel: Kernel, count: int, arguments: Sequence[Buffer | int]) -> None:
-        self.device.run(kernel, count, arguments)
+        self.device.run(kernel, count, arguments, self.job or 0)
 
     def wait_for(self, other: Stream) -> None:
         """Its work is done already."""

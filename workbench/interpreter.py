@@ -127,13 +127,15 @@ class Interpreter(CpuDevice, grid.Skimmer):
         self.skipped.append(0 if self.thorough else max(last - first, 0))
         return [range(first), range(last, threads)] if self.skipped[-1] else [range(threads)]
 
-    def run(self, kernel: Kernel, count: int, arguments: Sequence[Buffer | int]) -> None:
+    def run(
+        self, kernel: Kernel, count: int, arguments: Sequence[Buffer | int], job: int = 0
+    ) -> None:
         if isinstance(kernel, grid.Wrapper):
             names = kernel.names
         elif self.counting and kernel.binding in (Fp, Fp2):
             names = list(inspect.signature(kernel.body).parameters)[1:]
         else:
-            return super().run(kernel, count, arguments)
+            return super().run(kernel, count, arguments, job)
         with self._guard:
             base = self.tallies[kernel.body.__name__].field if self.counting else Fp
             if kernel not in self._bodies:
