@@ -197,7 +197,19 @@ def test_proofs_that_shared_a_hold_are_refused(small):
 def test_tails_that_queue_slowly_for_the_pool_set_the_rate(workers, proofs):
     """The device runs ahead for most of the run, until the pending places are full."""
     model = Model.from_trace(recorded_trace("supraseal/one_worker"))
-    assert ms_a_proof(model, proofs=proofs, workers=workers) == pytest.approx(555, rel=0.001)
+    assert model.table().set_index("stage").ms["b_g2_msm"] == 576
+    assert ms_a_proof(model, proofs=proofs, workers=workers) == pytest.approx(576, rel=0.001)
+
+
+def test_a_delay_that_wanders_among_the_stages_counts_and_a_rare_one_does_not():
+    recorder, now = Recorder(), 0.0
+    for job in range(13):
+        taken = now
+        for k in range(3):
+            ms = 10 + 6 * (k == job % 3) + 500 * (job == 5)
+            recorder.add(f"sum {k}", "cuda:0", now, now := now + ms / 1e3, job=job)
+        recorder.add_hold("lock", "cuda:0", taken, now, job=job)
+    assert ms_a_proof(Model.from_trace(recorder.trace()), **MONOLITHIC) == pytest.approx(36)
 
 
 def test_a_need_survives_a_device_clock_that_runs_early():

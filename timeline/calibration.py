@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import mean
 
 from .lanes import POOL, PREP_THREAD, THREADS_OF
 from .span import Hold, Span
@@ -15,7 +15,7 @@ _HOUSEKEEPING = ("submit", "release")  # a pipeline's own stages, which hold up 
 
 
 def typical_steps(trace: Trace, cores: int | None, pool_threads: int | None) -> list[Step]:
-    """Each stage's median over the proofs. Of three or more, the first counts as a warm-up."""
+    """Each stage's mean over the usual proofs. Of three or more, the first is a warm-up."""
     locks = {hold.job: hold for hold in trace._holds if hold.kind == "lock"}
     steps, on_device, unlocked = {}, defaultdict(list), []
     devices = {lock.name for lock in locks.values()}
@@ -49,11 +49,17 @@ def typical_steps(trace: Trace, cores: int | None, pool_threads: int | None) -> 
     proofs = [_one_proof(timed, locks[job], by_id) for job, timed in by_job.items()]
     proofs = proofs[1:] if len(proofs) > 2 else proofs
     fullest = max(proofs, key=len)  # others may have failed, or not have ended yet
-    typical = [
-        replace(step, ms=median(proof[name].ms for proof in proofs if name in proof))
-        for name, step in fullest.items()
-    ]
-    return _in_order(typical)
+    usual = _middle_half([proof for proof in proofs if proof.keys() == fullest.keys()])
+    return _in_order(
+        [replace(step, ms=mean(p[name].ms for p in usual)) for name, step in fullest.items()]
+    )
+
+
+def _middle_half(proofs: list[dict[str, Step]]) -> list[dict[str, Step]]:
+    """By total time. Medians by stage would lose a delay that strikes each in a new place."""
+    ranked = sorted(proofs, key=lambda proof: sum(step.ms for step in proof.values()))
+    extremes = (len(ranked) + 1) // 4
+    return ranked[extremes : len(ranked) - extremes]
 
 
 def _place(span: Span, lock: Hold) -> Place | None:
