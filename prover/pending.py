@@ -87,10 +87,14 @@ class Job:
                 span.after.append(self.thread_span)
             self.thread = None
 
-    def free(self) -> None:
+    def free_witness(self) -> None:
         if self.witness is not None and self.recycle and not self.errors:
             self.recycle(self.witness)
-        self.witness = self.blinding = None
+        self.witness = None
+
+    def free(self) -> None:
+        self.free_witness()
+        self.blinding = None
         self.splits.clear()
         self.sums.clear()
 

@@ -62,6 +62,8 @@ class Schedule:
                 for job, borrowed in zip(jobs, inputs, strict=True):
                     self._device_stages(job, borrowed)
                     job.start_span = job.recorder.latest()
+                    if not self.placement.uses_cpu_threads:
+                        job.free_witness()  # pinning another for the next proof would stall the GPU
 
     def _copy_witness(self, job: Job, borrowed: Borrowed) -> None:
         with job.recorder.span("copy witness", CALLER, job=job.number):
@@ -71,7 +73,7 @@ class Schedule:
 
     def _upload_early(self, job: Job, borrowed: Borrowed) -> Borrowed:
         """Send the first kernel's inputs while another proof has the lock and the bus is idle."""
-        if not (self.residency.overlaps and self.device.lock.locked()):
+        if not (self.residency.overlaps and self.device.lock.in_demand()):
             return borrowed
         room = _EARLY_SHARE * sum(v.nbytes for v in borrowed.given or [borrowed.witness])
         if self.device.room_for(room) < room:
@@ -157,7 +159,8 @@ class Schedule:
 
     def _g2_tail(self, job: Job, queries: Queries) -> None:
         query, scalars = queries.for_cpu["B2"], job.splits["B2"]
-        with self._g2_threads.stream(job.recorder, job.number) as stream:
+        pool = self._g2_threads
+        with pool.helpers.claimed(job.number), pool.stream(job.recorder, job.number) as stream:
             points = query.points
             if isinstance(scalars, Split):
                 points = stages.pick_tail(stream, "B2", query, scalars)

@@ -23,6 +23,10 @@ class DeviceLock:
     def locked(self) -> bool:
         return self._holder is not None
 
+    def in_demand(self) -> bool:
+        """Held or awaited. Between two holders it is not locked, but is no more to be had."""
+        return bool(self._tickets)
+
     @contextlib.contextmanager
     def held(self, recorder: Recorder, job: int, lane: str) -> Iterator[None]:
         """Record the wait, who ended it, and the hold of the device whose lane is `lane`."""

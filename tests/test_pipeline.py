@@ -1,5 +1,6 @@
 """The pipeline gives each job its own proofs, in every arrangement and on every sort of device."""
 
+import contextlib
 import itertools
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -59,6 +60,32 @@ def test_a_gpu_takes_a_waiting_proofs_inputs_early(generated, anywhere, start, p
     early = prover.device.is_cuda and placement == "fast"
     assert (first["early upload"], second["early upload"]) == (0, early)
     assert first["upload"] - second["upload"] == (early and start == "witness")
+
+
+def test_pending_proofs_with_no_cpu_stage_share_one_pinned_witness(small, fake_gpu):
+    prover = Prover(small.key, fake_gpu)
+    assert prover.prove(small.witness, BLINDING) == small.proof
+    pinnings = fake_gpu.driver.pinnings
+    pending = [prover.start(small.witness, BLINDING) for _ in range(3)]
+    assert fake_gpu.driver.pinnings == pinnings
+    assert [handle.finalize() for handle in pending] == [small.proof] * 3
+
+
+def test_a_lock_is_in_demand_while_it_changes_hands():
+    lock = DeviceLock()
+
+    def take():
+        with lock.held(Recorder(), 1, "device"):
+            pass
+
+    with ThreadPoolExecutor() as threads, contextlib.ExitStack() as first:
+        first.enter_context(lock.held(Recorder(), 0, "device"))
+        threads.submit(take)
+        assert eventually(lambda: len(lock._tickets) == 2)
+        with lock._changed:  # so the second cannot wake
+            first.close()
+            seen = [lock.locked(), lock.in_demand()]
+    assert seen == [False, True] and not lock.in_demand()
 
 
 def test_an_early_upload_gives_way_when_memory_is_short(generated, fake_gpu, monkeypatch):
