@@ -79,11 +79,13 @@ def test_a_slow_first_job_is_ramp_up_with_or_without_dependencies(lane, linked):
 
 @pytest.mark.parametrize("slow", [0, 1, 2, 3])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_stall_in_the_first_fifth_is_ramp_up(slow, seed):
-    lengths = np.random.default_rng(seed).normal(150, 3, 16)
+@pytest.mark.parametrize("noise", [3, 15])
+def test_a_stall_in_the_first_fifth_is_ramp_up(slow, seed, noise):
+    lengths = np.random.default_rng(seed).normal(150, noise, 16)
     lengths[slow] += 220  # as when a pool pins another buffer
     trace = simulated(*one_after_another(lengths.tolist(), "gpu"))
-    assert 1e3 / trace.throughput() == pytest.approx(150, rel=0.02)
+    assert trace.steady_state()[0] >= lengths[:4].sum() - 1e-6
+    assert 1e3 / trace.throughput() == pytest.approx(150, abs=noise)
 
 
 def test_a_stall_in_the_middle_counts():

@@ -22,7 +22,7 @@ from .visits import Times, Visits
 _FEWEST_JOBS = 4
 _LONGEST_PATTERN = 64
 _FALLING_BEHIND = 0.96
-_RAMP_UP_HANDICAP = 4
+_LEAST_MISFIT, _LEAST_IN_RAMP_UP = 0.02, 0.3  # of the time between ticks
 
 
 class Steady(NamedTuple):
@@ -95,19 +95,19 @@ def _whole_patterns(ticks: Times, exits: Times) -> tuple[float, float] | None:
 
     A pattern of p jobs fits if ticks p apart are always equally far apart. What it misses by is
     weighed against the length of the window that it allows. One that reaches into the first fifth
-    is seen too seldom to miss by much, and so has to fit far better than the others.
+    is seen too seldom to miss at all, and so wins only where the others miss by more than noise.
     """
     steps = len(ticks) - 1
     if steps < 1 or ticks[0] == ticks[-1]:
         return None
-    least_misfit = 0.02 * (ticks[-1] - ticks[0]) / steps
+    step_ms = (ticks[-1] - ticks[0]) / steps
     choices = []
     for size in range(1, min(steps, _LONGEST_PATTERN) + 1):
         first = steps - size * max((steps - steps // 5) // size, 1)
         # A pattern that fills the window has only the exits after it to be compared with.
         seen = ticks[min(first, steps - size - 1) :] if size < steps else exits[: steps + 2]
-        misfit = np.std(seen[size:] - seen[:-size]) + least_misfit
-        misfit *= _RAMP_UP_HANDICAP if first < steps // 5 else 1
+        least = _LEAST_IN_RAMP_UP if first < steps // 5 else _LEAST_MISFIT
+        misfit = np.std(seen[size:] - seen[:-size]) + least * step_ms
         if ticks[first] < ticks[-1]:
             choices.append((misfit / (ticks[-1] - ticks[first]), first))
     return (float(ticks[min(choices)[1]]), float(ticks[-1])) if choices else None
