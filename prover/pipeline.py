@@ -70,6 +70,7 @@ class Pipeline:
         evaluator = None
         self._threads = {d.name: d.threads for d in self.devices if isinstance(d, CpuDevice)}
         self._threads[POOL] = self._provers[0].placement.g2_threads or usable_cores()
+        self._threads["copy witness"] = usable_cores()
         if isinstance(evaluate, CpuDevice):
             self._threads["evaluate"] = evaluate.threads
             # One is with each thread before the releaser, and one more may await that.
