@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..kernels.reduction import Terms
 from ..kernels.split import Split
 from ..runtime import Buffer, CpuDevice, Device
 from ..runtime.device import Data, Stream
+from ..runtime.lock import DeviceLock
 from ..timeline.lanes import CALLER, POOL, PREP_THREAD
+from ..timeline.recorder import NO_RECORDER
 from . import stages
 from .circuit import Circuit
 from .keys import ProvingKey
@@ -44,6 +47,7 @@ class Schedule:
         self.config = config
         self.key, self.circuit, self.device, self.placement = key, circuit, device, placement
         self.residency = Residency(key, circuit, device, placement)
+        self._bus = DeviceLock()
         self._g2_threads = CpuDevice(placement.g2_threads, name=POOL)
         classifies = placement.classify == "cpu"
         self._classifier = CpuDevice(1, name=PREP_THREAD) if classifies else self._g2_threads
@@ -57,10 +61,24 @@ class Schedule:
                 work = functools.partial(self._cpu_stages, borrowed.queries)
                 job.spawn(work, self._classifier.name)
         if jobs:
-            inputs = [self._upload_early(jobs[0], inputs[0]), *inputs[1:]]
-            with self.device.lock.held(jobs[0].recorder, jobs[0].number, self.device.name):
+            self._take_turn(jobs, inputs)
+
+    def _take_turn(self, jobs: list[Job], inputs: list[Borrowed]) -> None:
+        """A proof has the bus from before its early upload until all its work is queued.
+
+        Work that is queued while another stream's long upload runs may wait for that upload's end.
+        """
+        first = jobs[0]
+        with contextlib.ExitStack() as bus:
+            if self.residency.overlaps:
+                with first.recorder.span("bus wait", CALLER, job=first.number, wait=True):
+                    bus.enter_context(self._bus.held(NO_RECORDER, first.number, "bus"))
+                inputs = [self._upload_early(first, inputs[0]), *inputs[1:]]
+            with self.device.lock.held(first.recorder, first.number, self.device.name):
                 for job, borrowed in zip(jobs, inputs, strict=True):
-                    self._device_stages(job, borrowed)
+                    with self._device_stages(job, borrowed):
+                        if job is jobs[-1]:
+                            bus.close()
                     job.start_span = job.recorder.latest()
                     if not self.placement.uses_cpu_threads:
                         job.free_witness()  # pinning another for the next proof would stall the GPU
@@ -72,20 +90,25 @@ class Schedule:
             stages.copy_witness(borrowed.witness, job.witness)
 
     def _upload_early(self, job: Job, borrowed: Borrowed) -> Borrowed:
-        """Send the first kernel's inputs while another proof has the lock and the bus is idle."""
-        if not (self.residency.overlaps and self.device.lock.in_demand()):
+        """Send the first kernel's inputs while another proof's kernels run."""
+        if not self.device.lock.in_demand():
             return borrowed
         room = _EARLY_SHARE * sum(v.nbytes for v in borrowed.given or [borrowed.witness])
         if self.device.room_for(room) < room:
             return borrowed
-        with job.recorder.span("early upload", CALLER, job=job.number), self.device.stream() as bus:
+        span = job.recorder.span("early upload", CALLER, job=job.number)
+        with span, self.device.stream() as stream:
             if borrowed.given:
-                return borrowed._replace(given=list(map(bus.fetch, borrowed.given)))
+                return borrowed._replace(given=list(map(stream.fetch, borrowed.given)))
             assert job.witness is not None
-            return borrowed._replace(uploaded=bus.fetch(job.witness))
+            return borrowed._replace(uploaded=stream.fetch(job.witness))
 
-    def _device_stages(self, job: Job, borrowed: Borrowed) -> None:
-        """H goes first. While the device is busy with it, the host prepares the other MSMs."""
+    @contextlib.contextmanager
+    def _device_stages(self, job: Job, borrowed: Borrowed) -> Iterator[None]:
+        """Queue the work on entry, and collect its sums on exit.
+
+        H goes first. While the device is busy with it, the host prepares the other MSMs.
+        """
         open_stream = functools.partial(self.device.stream, job.recorder, job.number)
         with contextlib.ExitStack() as streams:
             first = second = streams.enter_context(open_stream())
@@ -97,7 +120,9 @@ class Schedule:
             h = stages.quotient(first, self.key, self.residency, vectors, self.config)
             if job.witness is None:
                 self._copy_witness(job, borrowed)
-            for name, terms in self._witness_sums(job, second, borrowed.queries, witness):
+            sums = self._witness_sums(job, second, borrowed.queries, witness)
+            yield
+            for name, terms in sums:
                 job.sums.setdefault(name, []).append(terms.on_host(second))
             job.sums["H"] = [h.on_host(first)]
 

@@ -4,13 +4,15 @@ import contextlib
 import itertools
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 from fake_driver import make_gpu
 from pipelines import blinding, held_at_once, serial_proofs, small_pipeline
 from proofs_in_flight import BLINDING, PATIENCE_S, eventually, load_sample
 
-from msmlab.prover import Pipeline, Prover, UnsatisfiedError, setup, verify
+from msmlab.kernels.reduction import Terms
+from msmlab.prover import Pipeline, Prover, UnsatisfiedError, setup, stages, verify
 from msmlab.runtime import CpuDevice
 from msmlab.runtime.lock import DeviceLock
 from msmlab.timeline import Recorder
@@ -69,6 +71,34 @@ def test_pending_proofs_with_no_cpu_stage_share_one_pinned_witness(small, fake_g
     pending = [prover.start(small.witness, BLINDING) for _ in range(3)]
     assert fake_gpu.driver.pinnings == pinnings
     assert [handle.finalize() for handle in pending] == [small.proof] * 3
+
+
+def test_an_early_upload_waits_until_the_running_proof_is_queued(small, fake_gpu, monkeypatch):
+    prover, recorder, queuing, go_on = Prover(small.key, fake_gpu), Recorder(), Event(), Event()
+    real, moments = stages.sum_tail, []
+
+    def last_to_be_queued(stream, name, *arguments):
+        if name == "B2" and not queuing.is_set():
+            queuing.set()
+            assert go_on.wait(PATIENCE_S)
+        return real(stream, name, *arguments)
+
+    def collect(terms, stream, real=Terms.on_host):
+        moments.append(eventually(lambda: len(fake_gpu.lock._tickets) == 2 or moments))
+        return real(terms, stream)
+
+    monkeypatch.setattr(stages, "sum_tail", last_to_be_queued)
+    monkeypatch.setattr(Terms, "on_host", collect)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(prover.prove, small.witness, BLINDING)
+        assert queuing.wait(PATIENCE_S)
+        second = threads.submit(prover.prove, small.witness, BLINDING, recorder=recorder)
+        eventually(lambda: len(prover._schedule._bus._tickets) == 2)
+        while_queuing = set(recorder.trace().spans.stage)
+        go_on.set()
+    assert first.result() == second.result() == small.proof
+    assert while_queuing == {"copy witness"}
+    assert moments[0] and "early upload" in set(recorder.trace().spans.stage)
 
 
 def test_a_lock_is_in_demand_while_it_changes_hands():
