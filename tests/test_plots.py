@@ -28,6 +28,13 @@ def test_every_kind_is_labelled_and_draws(kind):
         assert axes.get_yscale() == ("log" if kind == "log" else "linear")
 
 
+@pytest.mark.parametrize("kind", ["lines", "log", "bars", "stacked"])
+def test_a_row_s_name_keeps_its_lines(kind):
+    table = TABLE.set_axis(["G1\nadd", "bell\a", 2.5])
+    [axes] = plot_tables({"a CPU": table}, "Formulas", "ms", kind=kind).axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["G1\nadd", r"bell\x07", "2.5"]
+
+
 def test_a_line_skips_missing_values_and_keeps_its_colour():
     left, right = plot_tables({"a": TABLE, "b": TABLE[["reduce"]]}, "Stages", "ms").axes
     assert right.lines[0].get_xydata().tolist() == [[8, 4], [12, 1500]]

@@ -99,7 +99,7 @@ def new_figure(title: str, inches: float) -> Iterator[Figure]:
 
 def _lines(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
     if table.index.dtype.kind not in "iufmM":
-        axes.set_xticks(range(len(table)), map(brief, table.index))
+        axes.set_xticks(range(len(table)), _row_names(table))
         table = table.set_axis(np.arange(len(table), dtype=float))
     for name, column in table.items():
         known, (colour, marker) = column.dropna(), looks[name]
@@ -127,7 +127,7 @@ def _bars(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
         bars = axes.bar(places, column, width, color=looks[name].colour, label=str(name))
         axes.bar_label(bars, fmt=_bar_text, fontsize="small", **style)
     axes.margins(y=0.16 if is_crowded else 0.08)
-    axes.set_xticks(rows, map(brief, table.index))
+    axes.set_xticks(rows, _row_names(table))
 
 
 def _stacked(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
@@ -137,8 +137,14 @@ def _stacked(axes: Axes, table: pd.DataFrame, looks: dict[Any, _Look]) -> None:
         totals = totals + column.to_numpy()
     for row, total in enumerate(totals):
         axes.text(row, total, _bar_text(total), ha="center", va="bottom", fontsize="small")
-    axes.set_xticks(rows, map(brief, table.index))
+    axes.set_xticks(rows, _row_names(table))
     axes.set_ylim(0, 1.08 * totals.max() or None)
+
+
+def _row_names(table: pd.DataFrame) -> list[str]:
+    """A long one may have been broken into lines, to keep clear of its neighbours."""
+    names = (name.split("\n") if isinstance(name, str) else [name] for name in table.index)
+    return ["\n".join(map(brief, lines)) for lines in names]
 
 
 def _bar_text(value: float) -> str:
