@@ -97,6 +97,13 @@ def test_a_length_or_a_slice_gets_one_line_with_its_place(device):
             piece_share(piece, 10)
 
 
+def test_counting_a_share_compiles_no_piece_for_a_gpu(fake_gpu):
+    piece_share(own.schoolbook, 10, G1, fake_gpu)
+    loaded = set(fake_gpu._functions)
+    assert piece_share(casting, 10, G1, fake_gpu).percent_in_piece["all"] > 90
+    assert set(fake_gpu._functions) == loaded
+
+
 @pytest.mark.parametrize("name", ["digits", "sort", "accumulate", "reduce"])
 def test_a_fixed_grid_must_stride(device, cuda, name):
     right = own.stages(cuda)[name]

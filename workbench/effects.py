@@ -3,6 +3,7 @@
 import functools
 import statistics
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..curves import G1, Group
@@ -53,6 +54,8 @@ def piece_share(
 
     piece, device = narrowed(piece, group), get_device(device)
     config = including(piece, settings_for(piece, config))
+    # Only a whole stage changes the plan, and a GPU would compile any other piece to make one.
+    config = replace(config, pieces=[p for p in config.pieces if isinstance(p, Stage)])
     task, multiplier = Task(group.curve, size_of(log_size), device, config, 0), multiplier_of(piece)
     multiplier = multiplier or (word_products(Fp), getattr(piece, "everywhere", True))
     is_msm = piece.replaces != "batch_add"
