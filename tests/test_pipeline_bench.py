@@ -5,7 +5,8 @@ from fake_driver import make_gpu
 
 from msmlab.runtime import get_device
 from msmlab.timeline import Model, Step, Trace
-from msmlab.workbench import Record, compare_runs, run_four_ways, run_pipeline
+from msmlab.workbench import Record, compare_runs, recorded_four_ways, run_four_ways, run_pipeline
+from msmlab.workbench.arrangements import FOUR_WAYS
 from msmlab.workbench.pipeline_bench import PipelineCases
 from msmlab.workbench.timing import WrongAnswerError
 
@@ -18,6 +19,22 @@ def test_the_four_ways_come_in_order(small):
         "monolithic, 2 workers": 3,
         "start/finalize, 2 workers": 3,
     }
+
+
+@pytest.mark.parametrize(("share", "threads"), [(0.092, 16), *((0.01, 2**k) for k in range(5))])
+def test_the_recorded_runs_are_the_four_ways(share, threads):
+    runs = recorded_four_ways(share, threads)
+    assert [{name: run.settings[name] for name in FOUR_WAYS[0]} for run in runs] == FOUR_WAYS
+    assert {(run.origin, run.settings["threads of g2 threads"]) for run in runs} == {
+        ("measured", threads)
+    }
+
+
+def test_a_run_that_was_not_recorded_names_its_neighbours():
+    with pytest.raises(
+        ValueError, match=r"no trace .*g2-3-.*: the nearest are .*g2-\d-monolithic-1"
+    ):
+        recorded_four_ways(0.01, 3)
 
 
 def test_a_proof_that_does_not_verify_is_no_result(small):

@@ -1,6 +1,6 @@
 """What a researcher does with the kernels: make workloads, time them, and keep the records."""
 
-from .arrangements import compare_runs, run_four_ways, run_pipeline
+from .arrangements import compare_runs, recorded_four_ways, run_four_ways, run_pipeline
 from .benchmarks import bench_batch_add, bench_msm, bench_ntt
 from .checking import check_piece
 from .circuits import generate_circuit, repeat_circuit
@@ -59,6 +59,7 @@ __all__ = [
     "prove_split",
     "random_scalars",
     "recorded",
+    "recorded_four_ways",
     "recorded_trace",
     "repeat_circuit",
     "run_four_ways",

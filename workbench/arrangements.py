@@ -8,6 +8,7 @@ from ..prover.prover import Inputs
 from ..runtime import Device
 from ..timeline import Model, Trace
 from ..timeline.arrangement import arrangement_in, at_least_one
+from .samples import recorded_trace
 from .timing import WrongAnswerError
 
 if TYPE_CHECKING:
@@ -42,6 +43,13 @@ def run_four_ways(
 ) -> list[Trace]:
     """`run_pipeline` monolithic and then split, with one worker and then with two."""
     return [run_pipeline(key, witness, proofs, devices, **options, **way) for way in FOUR_WAYS]
+
+
+def recorded_four_ways(full_share: float, g2_threads: int = 16) -> list[Trace]:
+    """What `run_four_ways` gave on an H100, at 2^22 in `reference` placement."""
+    series = f"h100-pipeline/reference-22-{full_share}-from-a-b-c-g2-{g2_threads}"
+    styles, crews = ("monolithic", "start-finalize"), ("1-worker", "2-workers")
+    return [recorded_trace(f"{series}-{style}-{crew}") for crew in crews for style in styles]
 
 
 def compare_runs(traces: Sequence[Trace], model: Model | None = None) -> "pd.DataFrame":

@@ -1,5 +1,6 @@
 """The circuits, records and notebooks that come with msmlab, and getting ready to run."""
 
+import difflib
 import os
 from importlib.resources import files
 from pathlib import Path
@@ -39,7 +40,8 @@ def recorded_trace(name: str) -> Trace:
         f"{p.parent.name}/{p.name.removesuffix(_TRACE)}": p for p in folder.glob(f"*/*{_TRACE}")
     }
     if name not in paths:
-        raise ValueError(f"there is no trace {name!r}: use {', '.join(sorted(paths))}")
+        nearest = difflib.get_close_matches(name, paths, cutoff=0)
+        raise ValueError(f"there is no trace {name!r}: the nearest are {', '.join(nearest)}")
     return Trace.load(paths[name])
 
 
