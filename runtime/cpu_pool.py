@@ -9,8 +9,8 @@ import collections
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from threading import Lock
+from queue import SimpleQueue
+from threading import Lock, Thread
 
 
 class _Launch:
@@ -31,8 +31,8 @@ class CpuPool:
     """Any number of threads may launch at once. Each works too, so none is ever starved."""
 
     def __init__(self, helpers: int) -> None:
-        self._threads = ThreadPoolExecutor(max(helpers, 1), "msmlab-cpu")
-        self._guard, self._idle = Lock(), helpers
+        self._guard, self._helpers, self._started = Lock(), helpers, 0
+        self._calls = SimpleQueue[None]()  # Ctrl-C cannot break it, as it can an executor's locks
         self._launches: list[_Launch] = []
         self._claims: list[int] = []
 
@@ -49,7 +49,7 @@ class CpuPool:
                 self._call_helpers(sum(len(launch.pieces) for launch in self._entitled()))
 
     def run(self, work: Callable[[int], None], pieces: Iterable[int], job: int) -> None:
-        """Call `work` once with each piece. When this returns or raises, no call is running."""
+        """Call `work` once with each piece. It waits for the helpers' calls, even to raise."""
         launch = _Launch(job, work, pieces)
         try:
             with self._guard:
@@ -60,7 +60,8 @@ class CpuPool:
                 work(piece)
         finally:
             with self._guard:
-                self._launches = [other for other in self._launches if other is not launch]
+                launch.pieces.clear()
+                self._launches = [other for other in self._launches if other.pieces]
             for running in launch.with_helpers:
                 running.acquire()
             launch.work = None  # a helper may keep the launch a moment longer, but not its buffers
@@ -72,9 +73,16 @@ class CpuPool:
         return [launch for launch in self._launches if launch.job <= oldest]
 
     def _call_helpers(self, wanted: int) -> None:
-        for _ in range(min(self._idle, wanted)):
-            self._threads.submit(self._help)
-            self._idle -= 1
+        while wanted > 0 and self._started < self._helpers:
+            self._started += 1
+            Thread(target=self._serve, name="msmlab-cpu", daemon=True).start()
+        for _ in range(min(wanted, self._helpers - self._calls.qsize())):
+            self._calls.put(None)
+
+    def _serve(self) -> None:
+        while True:
+            self._calls.get()
+            self._help()
 
     def _help(self) -> None:
         while turn := self._next_turn():
@@ -94,5 +102,4 @@ class CpuPool:
                     (running := Lock()).acquire()
                     launch.with_helpers.append(running)
                     return launch, piece, running
-            self._idle += 1
             return None

@@ -5,9 +5,11 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from proofs_in_flight import PATIENCE_S, StageError, eventually
+from proofs_in_flight import PATIENCE_S, PLACEMENTS, StageError, eventually
 
+from msmlab.prover import Prover
 from msmlab.runtime.cpu_pool import CpuPool
+from msmlab.timeline import Recorder
 
 
 def on_helper():
@@ -56,7 +58,7 @@ def test_a_claim_keeps_the_helpers_from_younger_jobs_until_it_ends():
             assert held.wait(PATIENCE_S)
             both = threading.Barrier(2)
             pool.run(lambda _: both.wait(PATIENCE_S), range(2), 3)  # the claimant has its help
-            assert eventually(lambda: pool._idle == 1)
+            assert pool._entitled() == []
             during = list(helped)
         eventually(lambda: len(helped) == 2)
         caller_may.set()
@@ -78,6 +80,22 @@ def test_an_error_reaches_the_caller_once_no_piece_runs(fails_on_helper):
         with pytest.raises(StageError):
             pool.run(work, range(2), 0)
         assert len(ended) == attempt
+
+
+def test_a_tail_claims_the_pool_and_launches_under_its_number(small, monkeypatch):
+    prover, recorder = Prover(small.key, "cpu", placement=PLACEMENTS["reference"]), Recorder()
+    pool, seen = prover._schedule._g2_threads.helpers, set()
+
+    def run(work, pieces, job, real=pool.run):
+        seen.add((job, *pool._claims))
+        real(work, pieces, job)
+
+    monkeypatch.setattr(pool, "run", run)
+    prover.prove(small.witness)  # so that the next proof's number is not 0, as no job's is
+    seen.clear()
+    prover.prove(small.witness, recorder=recorder)
+    [number] = recorder.trace().latencies().job
+    assert seen == {(number, number)} and not pool._claims
 
 
 def test_a_finished_launch_keeps_nothing():
