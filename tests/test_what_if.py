@@ -212,6 +212,17 @@ def test_a_delay_that_wanders_among_the_stages_counts_and_a_rare_one_does_not():
     assert ms_a_proof(Model.from_trace(recorder.trace()), **MONOLITHIC) == pytest.approx(36)
 
 
+@pytest.mark.parametrize("odd_stages", [["rare", "sum", "last"], ["sum"]], ids=["more", "fewer"])
+def test_the_model_is_of_the_commonest_kind_of_proof(odd_stages):
+    recorder, now = Recorder(), 0.0
+    for job in range(6):
+        taken, (stages, ms) = now, (odd_stages, 50) if job == 3 else (["sum", "last"], 10)
+        for stage in stages:
+            recorder.add(stage, "cuda:0", now, now := now + ms / 1e3, job=job)
+        recorder.add_hold("lock", "cuda:0", taken, now, job=job)
+    assert ms_a_proof(Model.from_trace(recorder.trace()), **MONOLITHIC) == pytest.approx(20)
+
+
 def test_a_need_survives_a_device_clock_that_runs_early():
     recorder = Recorder()
     cause = recorder.add("classify", "prep thread", 0.002, 0.003, job=0)

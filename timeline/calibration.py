@@ -1,6 +1,6 @@
 """Reading the steps of a typical proof from a trace."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import mean
@@ -48,10 +48,12 @@ def typical_steps(trace: Trace, cores: int | None, pool_threads: int | None) -> 
         by_job[span.job].append((span, replace(step, ms=alone_ms[span])))
     proofs = [_one_proof(timed, locks[job], by_id) for job, timed in by_job.items()]
     proofs = proofs[1:] if len(proofs) > 2 else proofs
-    fullest = max(proofs, key=len)  # others may have failed, or not have ended yet
-    usual = _middle_half([proof for proof in proofs if proof.keys() == fullest.keys()])
+    # Others may have failed, or not have ended yet, or have had a stage that few have.
+    kinds = Counter(map(frozenset, proofs))
+    commonest = max(proofs, key=lambda proof: (kinds[frozenset(proof)], len(proof)))
+    usual = _middle_half([proof for proof in proofs if proof.keys() == commonest.keys()])
     return _in_order(
-        [replace(step, ms=mean(p[name].ms for p in usual)) for name, step in fullest.items()]
+        [replace(step, ms=mean(p[name].ms for p in usual)) for name, step in commonest.items()]
     )
 
 
