@@ -11,7 +11,6 @@ from ..runtime import Buffer, CpuDevice, Device
 from ..runtime.device import Data, Stream
 from ..runtime.lock import DeviceLock
 from ..timeline.lanes import CALLER, POOL, PREP_THREAD
-from ..timeline.recorder import NO_RECORDER
 from . import stages
 from .circuit import Circuit
 from .keys import ProvingKey
@@ -71,8 +70,7 @@ class Schedule:
         first = jobs[0]
         with contextlib.ExitStack() as bus:
             if self.residency.overlaps:
-                with first.recorder.span("bus wait", CALLER, job=first.number, wait=True):
-                    bus.enter_context(self._bus.held(NO_RECORDER, first.number, "bus"))
+                bus.enter_context(self._bus.held(first.recorder, first.number, None, "bus wait"))
                 inputs = [self._upload_early(first, inputs[0]), *inputs[1:]]
             with self.device.lock.held(first.recorder, first.number, self.device.name):
                 for job, borrowed in zip(jobs, inputs, strict=True):

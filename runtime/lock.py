@@ -28,11 +28,13 @@ class DeviceLock:
         return bool(self._tickets)
 
     @contextlib.contextmanager
-    def held(self, recorder: Recorder, job: int, lane: str) -> Iterator[None]:
-        """Record the wait, who ended it, and the hold of the device whose lane is `lane`."""
+    def held(
+        self, recorder: Recorder, job: int, lane: str | None, stage: str = "lock wait"
+    ) -> Iterator[None]:
+        """Record the wait as `stage`, who ended it, and the hold of the device with this `lane`."""
         ticket, taken_s = (job, next(self._arrivals)), None
         try:
-            with recorder.span("lock wait", CALLER, job=job, wait=True) as wait, self._changed:
+            with recorder.span(stage, CALLER, job=job, wait=True) as wait, self._changed:
                 self._tickets.add(ticket)
                 self._changed.wait_for(lambda: not self._holder and ticket == min(self._tickets))
                 self._holder = ticket
@@ -46,5 +48,5 @@ class DeviceLock:
                 if self._holder is ticket:
                     self._holder, self._released_by = None, (recorder, recorder.latest())
                 self._changed.notify_all()
-                if taken_s is not None:
+                if lane is not None and taken_s is not None:
                     recorder.add_hold("lock", lane, taken_s, time.perf_counter(), job=job)

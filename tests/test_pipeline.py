@@ -84,21 +84,26 @@ def test_an_early_upload_waits_until_the_running_proof_is_queued(small, fake_gpu
         return real(stream, name, *arguments)
 
     def collect(terms, stream, real=Terms.on_host):
-        moments.append(eventually(lambda: len(fake_gpu.lock._tickets) == 2 or moments))
+        moments.append(eventually(lambda: len(fake_gpu.lock._tickets) == 2 or bool(moments)))
         return real(terms, stream)
 
     monkeypatch.setattr(stages, "sum_tail", last_to_be_queued)
     monkeypatch.setattr(Terms, "on_host", collect)
     with ThreadPoolExecutor() as threads:
-        first = threads.submit(prover.prove, small.witness, BLINDING)
+        first = threads.submit(prover.prove, small.witness, BLINDING, recorder=recorder)
         assert queuing.wait(PATIENCE_S)
         second = threads.submit(prover.prove, small.witness, BLINDING, recorder=recorder)
         eventually(lambda: len(prover._schedule._bus._tickets) == 2)
         while_queuing = set(recorder.trace().spans.stage)
         go_on.set()
     assert first.result() == second.result() == small.proof
-    assert while_queuing == {"copy witness"}
-    assert moments[0] and "early upload" in set(recorder.trace().spans.stage)
+    assert "early upload" not in while_queuing and moments[0]
+    trace = recorder.trace()
+    [upload] = [span for span in trace._spans if span.stage == "early upload"]
+    by_id = {span.id: span for span in trace._spans}
+    [wait] = map(by_id.get, upload.after)
+    assert wait.stage == "bus wait" and len({by_id[cause].job for cause in wait.after}) == 2
+    assert list(trace.device_use().device) == [fake_gpu.name]
 
 
 def test_a_lock_is_in_demand_while_it_changes_hands():
