@@ -200,6 +200,25 @@ def laborious(a, b):
     return add_affine(a, Affine(x, b.y))
 
 
+@kit.formula("add")
+def with_a_power(a, b):
+    return Xyzz(a.x**2, a.y, a.zz, a.zzz)
+
+
+@kit.loop_product()
+def measuring(a, b, out, t):
+    out[0] = len(a)
+
+
+@kit.loop_product()
+def slicing(a, b, out, t):
+    out[:] = t[:12]
+
+
+POINTER_SLIPS = [(measuring, r"len\(a\)"), (slicing, "slice")]
+"""Each with what its error must quote."""
+
+
 def run_on_fake_gpu(gpu, pieces, monkeypatch):
     """Its kernels are the CPU's. The list gains each launch's threads beyond whole blocks."""
     twins = {k.kernel(Fp, True): k.kernel(Fp, False) for piece in pieces for k in piece.kernels}

@@ -82,15 +82,7 @@ def test_a_product_that_python_cannot_run_is_checked_with_a_warning(device):
 
 
 def test_a_length_or_a_slice_gets_one_line_with_its_place(device):
-    @kit.loop_product()
-    def measuring(a, b, out, t):
-        out[0] = len(a)
-
-    @kit.loop_product()
-    def slicing(a, b, out, t):
-        out[:] = t[:12]
-
-    for piece, source in [(measuring, r"len\(a\)"), (slicing, "slice")]:
+    for piece, source in own.POINTER_SLIPS:
         with pytest.raises(TypeError, match=f"^{piece.name} does not compile.*{source}.*$"):
             check_piece(piece, G1, device)
         with pytest.warns(RuntimeWarning, match="is a bare pointer"):

@@ -13,7 +13,7 @@ from msmlab.curves import G1, G2, Point
 from msmlab.field import Fp, limbs
 from msmlab.kernels import MsmConfig, kit, msm
 from msmlab.kernels.contracts import CONTRACTS
-from msmlab.kernels.kit import NEGATED, Xyzz, add, add_affine
+from msmlab.kernels.kit import NEGATED, add, add_affine
 from msmlab.prover import setup
 from msmlab.prover import stages as prover_stages
 from msmlab.runtime import DeviceError
@@ -124,12 +124,8 @@ def test_a_lost_carry_and_a_stray_word_are_named(device):
 
 
 def test_slips_get_one_line_that_names_their_place(device):
-    @kit.formula("add")
-    def with_a_power(a, b):
-        return Xyzz(a.x**2, a.y, a.zz, a.zzz)
-
     with pytest.raises(TypeError, match=r"^with_a_power does not compile, .*a\.x\*\*2.*pow\(Fp.*$"):
-        check_piece(with_a_power, G1, device)
+        check_piece(own.with_a_power, G1, device)
     with pytest.raises(TypeError, match="must return an Xyzz, not tuple"):
         check_piece(kit.formula("add")(lambda a, b: tuple(a)), G1, device)
     with pytest.raises(TypeError, match="expected a piece"):
@@ -138,20 +134,7 @@ def test_slips_get_one_line_that_names_their_place(device):
 
 @pytest.mark.filterwarnings("ignore:.*counted in Python")
 def test_the_cuda_compiler_names_the_place_too(cuda):
-    @kit.formula("add")
-    def with_a_power(a, b):
-        return Xyzz(a.x**2, a.y, a.zz, a.zzz)
-
-    @kit.loop_product()
-    def measuring(a, b, out, t):
-        out[0] = len(a)
-
-    @kit.loop_product()
-    def slicing(a, b, out, t):
-        out[:] = t[:12]
-
-    slips = [(with_a_power, r"a\.x\*\*2.*pow\(Fp"), (measuring, r"len\(a\)"), (slicing, "slice")]
-    for piece, source in slips:
+    for piece, source in [(own.with_a_power, r"a\.x\*\*2.*pow\(Fp"), *own.POINTER_SLIPS]:
         with pytest.raises(TypeError, match=f"^{piece.name} does not compile, at .*{source}.*$"):
             inspect_piece(piece)
 
