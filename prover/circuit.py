@@ -16,6 +16,7 @@ from ..kernels.sparse import SparseMatrix, stored_form
 from ..kernels.split import label
 from ..kernels.vectors import padded, plain_residuals
 from ..runtime import Device, get_device
+from ..runtime.device import Data, host_array
 
 Combination = Mapping[int, int]
 """A coefficient for each wire that takes part."""
@@ -157,8 +158,7 @@ class Circuit:
 
     def check(self, witness: Scalars, device: str | Device = "auto") -> None:
         """Raise UnsatisfiedError for the first constraint that the witness breaks."""
-        limbs = as_scalars(witness)
-        require_fit(len(limbs), self.wires)
+        limbs = as_witness(witness, self.wires)
         with get_device(device).stream() as stream:
             values = padded(stream, stream.fetch(limbs), self.wires)
             a, b, c = (matrix.times(stream, values) for matrix in self.matrices)
@@ -170,6 +170,14 @@ class Circuit:
     def __repr__(self) -> str:
         wires = f"{self.wires:,} wires, {self.public:,} public"
         return f"<circuit: {self.constraints:,} constraints, {wires}>"
+
+
+def as_witness(witness: Any, wires: int) -> Data:
+    limbs = as_scalars(witness)
+    require_fit(len(limbs), wires)
+    if from_limbs(host_array(limbs[:1]), 32)[0] % R != 1:  # all zeros would satisfy any circuit
+        raise ValueError("a witness must begin with the constant 1")
+    return limbs
 
 
 def require_fit(values: int, wires: int) -> None:

@@ -6,14 +6,12 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..field import R
-from ..field.prime import from_limbs
 from ..kernels import MsmConfig
 from ..kernels.inputs import Scalars, as_scalars
 from ..runtime import Device, get_device
-from ..runtime.device import host_array
 from ..timeline import Recorder
 from ..timeline.recorder import NO_RECORDER
-from .circuit import Circuit, Evaluations, require_fit
+from .circuit import Circuit, Evaluations, as_witness
 from .keys import Proof, ProvingKey
 from .pending import Job, PendingProof
 from .placement import Placement
@@ -134,10 +132,7 @@ class Prover:
 
     def _borrow(self, inputs: Inputs) -> Borrowed:
         ready = inputs if isinstance(inputs, Evaluations) else None
-        witness = as_scalars(ready.witness if ready else inputs)
-        require_fit(len(witness), self.key.wires)
-        if from_limbs(host_array(witness[:1]), 32)[0] % R != 1:
-            raise ValueError("a witness must begin with the constant 1")
+        witness = as_witness(ready.witness if ready else inputs, self.key.wires)
         given = list(map(as_scalars, ready[1:4])) if ready else []
         lengths, domain = [len(vector) for vector in given], self.key.domain
         if given and not (len(set(lengths)) == 1 and domain // 2 < lengths[0] <= domain):

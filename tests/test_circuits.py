@@ -109,6 +109,14 @@ def test_repeated_terms_add_up_and_zeros_are_no_terms(write, device):
     assert proof.to_bytes() == Setup.seeded(CUBE, 1).proof(2, 3)
 
 
+def test_all_zeros_are_no_witness_though_they_break_no_constraint(device):
+    circuit = Circuit.from_constraints(4, 1, squarings(2, public=1).constraints)
+    prover = Prover(setup(circuit, device, seed=0), device, circuit=circuit)
+    for use in (circuit.check, lambda witness, _: prover.prove(witness)):
+        with pytest.raises(ValueError, match="must begin with the constant 1"):
+            use([0] * 4, device)
+
+
 @pytest.mark.parametrize("placement", ["fast", "reference"])
 def test_the_first_broken_constraint_is_named(device, placement):
     source = squarings(300, public=1)
