@@ -19,13 +19,13 @@ class _RepeatedNameError(ValueError):
 def parse_json(data: bytes) -> Any:
     """UTF-8 or UTF-16, with or without a BOM. Anything else raises ValueError with the cause."""
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(encoding := json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise ValueError(f"this is not JSON, or not in UTF-8 (at byte {error.start:,})") from None
-    if not text.strip():
+    if not text or text.isspace():
         raise ValueError("the file is empty")
     # Importing py_ecc raises the recursion limit so far that the parser can overflow the C stack.
-    if _is_too_deep(text):
+    if _is_too_deep(data if encoding.startswith("utf-8") else text.encode()):
         cause = f"it is nested too deeply, over {_DEEPEST_JSON} levels"
         raise ValueError(f"this is not JSON that we can read: {cause}")
     try:
@@ -38,9 +38,9 @@ def parse_json(data: bytes) -> Any:
         raise ValueError("this is not JSON that we can read: a number is too long") from None
 
 
-def _is_too_deep(text: str) -> bool:
+def _is_too_deep(utf8: bytes) -> bool:
     """Counts the brackets outside strings."""
-    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    unescaped = utf8.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in utf8 else utf8
     depth, began_in_string = 0, False
     for first in range(0, len(unescaped), _PART):
         if not (marks := unescaped[first : first + _PART].translate(_STEPS, _NO_STEP)):
