@@ -63,6 +63,14 @@ def test_a_version_2_record_opens_whole_and_saves_the_same(write):
     assert json.loads(record.to_json()) == VERSION_2
 
 
+def test_numbers_may_be_quoted_except_in_a_case_where_text_would_do_too(write):
+    quoted = json.loads(json.dumps(VERSION_2), parse_int=str, parse_float=str)
+    expected = copy.deepcopy(VERSION_2)
+    for row in expected["measurements"] + expected["failures"]:
+        row["case"]["window"] = str(row["case"]["window"])
+    assert json.loads(Record.load(write(quoted)).to_json()) == expected
+
+
 def test_the_seed_is_the_one_that_was_used(write, monkeypatch):
     monkeypatch.setenv("MSMLAB_COMMIT", "abc1234")
     cpu, ours, own = get_device("cpu"), bench_ntt(2, "cpu", 1), Measurement("mine", {}, [1])
@@ -84,14 +92,14 @@ def test_the_seed_is_the_one_that_was_used(write, monkeypatch):
         (["version"], 0, "there is no format version 0"),
         (["environment"], [], '"environment" must be'),
         (["environment", "device"], 3, 'environment: "device" must be a string'),
-        (["environment", "seed"], "0", 'environment: "seed" must be'),
+        (["environment", "seed"], "0.5", 'environment: "seed" must be'),
         (["environment", "versions", "numba"], {}, 'environment: "versions" must be'),
         (["environment", "a\nb"], {}, r'environment: "a\\nb" must be'),
         (["measurements", 1], 3, r"measurements\[1\] must be an object"),
         (["measurements", 1, "samples_ms"], [], r'measurements\[1\]: "samples_ms" must be'),
         (["measurements", 1, "samples_ms", 0], -1, r'measurements\[1\]: "samples_ms" must be'),
         (["measurements", 0, "samples_ms", 0], float("nan"), r'.*"samples_ms" must be'),
-        (["measurements", 0, "stages_ms", "sort"], "1", r'.*"stages_ms" must be'),
+        (["measurements", 0, "stages_ms", "sort"], "1 ms", r'.*"stages_ms" must be'),
         (["measurements", 0, "figures", "chunks"], 10**400, r'.*"figures" must be'),
         (["measurements", 0, "case", "group"], {}, r'.*"case" must be'),
         (["measurements", 0, "case"], dict.fromkeys(map(str, range(300))), ".* names, over 256"),

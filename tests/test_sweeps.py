@@ -280,6 +280,13 @@ def test_a_prover_uses_a_tuning_only_when_given_it(device, monkeypatch):
         assert dict(used)[31] == expected
 
 
+def test_a_tunings_numbers_may_be_quoted(tmp_path, write):
+    Tuning.of(made_up("a GPU", ("G1", 10, {"window": 7}, 2))).save(path := tmp_path / "t.json")
+    quoted = write(json.loads(path.read_text(), parse_int=str, parse_float=str))
+    Tuning.load(quoted).save(again := tmp_path / "again.json")
+    assert again.read_text() == path.read_text() != quoted.read_text()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

@@ -76,6 +76,14 @@ def test_saving_writes_version_1(path, text):
     assert path.read_text() == text
 
 
+def test_numbers_may_be_quoted_and_text_that_spells_one_stays_text(path):
+    clean = WITH_HOLDS.replace('"join"', '"1e3"').replace('"workers": 2', '"run": "2"')
+    path.write_text(json.dumps(json.loads(clean, parse_int=str, parse_float=str)))
+    assert '"after": ["0", "2"]' in path.read_text()
+    Trace.load(path).save(path)
+    assert path.read_text() == clean
+
+
 def test_holds_and_settings_load_and_shift_with_the_spans(path):
     path.write_text(WITH_HOLDS.replace('"start_ms": 0.0', '"start_ms": -1', 1))
     trace = Trace.load(path)
@@ -145,6 +153,9 @@ MALFORMED = {
     'spans[1]: "job" must be a 64-bit integer or null': edited('"job": 3', f'"job": {2**63}'),
     'spans[2]: "end_ms" must be a finite number': edited("9.25", "NaN"),
     'spans[2]: "start_ms" must be a finite number': edited("4.0", "9" * 400),
+    'spans[0]: "end_ms" must be a finite number': edited('"end_ms": 1.5', '"end_ms": "1e999"'),
+    'spans[1]: "end_ms" must be a finite number': edited('"end_ms": 9.0', '"end_ms": "9,0"'),
+    'spans[1]: "id" must be a 64-bit integer': edited('"id": 2', f'"id": "{"2" * 5000}"'),
     'spans[2]: "after" must be a list of ids': edited("[0, 2]", "[[0]]"),
     "span 1 ends before it starts": edited("9.25", "3"),
     "two spans have the id 2": edited('"id": 1', '"id": 2'),

@@ -1,5 +1,6 @@
 """The model against schedules that can be worked out by hand."""
 
+import json
 import math
 from dataclasses import replace
 
@@ -10,7 +11,8 @@ from pipelines import held_at_once, small_pipeline
 
 from msmlab.prover import Prover
 from msmlab.timeline import Model, Recorder, Step, Trace
-from msmlab.workbench import prove_monolithic, recorded_trace
+from msmlab.workbench import prove_monolithic, recorded_four_ways, recorded_trace
+from msmlab.workbench.arrangements import predicted_throughput
 
 MONOLITHIC, SPLIT = {"split": False, "workers": 1}, {"split": True, "workers": 1}
 
@@ -233,3 +235,14 @@ def test_a_need_survives_a_device_clock_that_runs_early():
         ("classify", ()),
         ("sums", ("classify",)),
     ]
+
+
+def test_a_trace_with_its_numbers_in_quotes_gives_the_same_model(tmp_path):
+    clean = recorded_four_ways(0.01, 8)[2]
+    clean.save(path := tmp_path / "trace.json")
+    path.write_text(json.dumps(json.loads(path.read_text(), parse_int=str, parse_float=str)))
+    quoted = Trace.load(path)
+    assert quoted.settings["workers"] == "2"
+    model, expected = Model.from_trace(quoted), Model.from_trace(clean)
+    assert (model.steps, model.cores, model.pool_threads) == (expected.steps, 16, 8)
+    assert predicted_throughput(model, quoted) == expected.simulate().throughput()

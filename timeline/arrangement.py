@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from .json_fields import unquoted
+
 
 @dataclass(frozen=True, kw_only=True)
 class Arrangement:
@@ -49,7 +51,7 @@ class Arrangement:
 def arrangement_in(settings: Mapping[str, Any]) -> dict[str, Any]:
     """What a trace's settings say of its arrangement and its number of devices."""
     names = ["devices", *(field.name for field in fields(Arrangement))]
-    return {name: settings[name] for name in names if name in settings}
+    return {name: unquoted(settings[name]) for name in names if name in settings}
 
 
 def at_least_one(name: str, value: object) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import mean
 
+from .json_fields import unquoted
 from .lanes import POOL, PREP_THREAD, THREADS_OF
 from .span import Hold, Span
 from .steps import BESIDE, Place, Step, speeds
@@ -75,7 +76,7 @@ def _place(span: Span, lock: Hold) -> Place | None:
 
 
 def _threads(trace: Trace, span: Span) -> int | None:
-    counts = (trace.settings.get(THREADS_OF + name) for name in (span.stage, span.resource))
+    counts = unquoted([trace.settings.get(THREADS_OF + n) for n in (span.stage, span.resource)])
     return next((count for count in counts if isinstance(count, int)), None)
 
 

@@ -1,8 +1,12 @@
 """Reading the fields of our own JSON formats, with errors that name the place and the cause."""
 
+import json
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,399})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 class Kind(NamedTuple):
@@ -11,11 +15,21 @@ class Kind(NamedTuple):
 
 
 def field_of(record: dict[str, Any], name: str, kind: Kind) -> Any:
+    """A number may be in quotes, unless text would do there too."""
     if name not in record:
         raise ValueError(f'"{name}" is missing')
-    if not kind.accepts(record[name]):
+    if not (kind.accepts(value := record[name]) or kind.accepts(value := unquoted(value))):
         raise ValueError(f'"{name}" must be {kind.description}')
-    return without_surrogates(record[name])
+    return without_surrogates(value)
+
+
+def unquoted(value: Any) -> Any:
+    """With every string that spells a JSON number made that number."""
+    if isinstance(value, list):
+        return [unquoted(item) for item in value]
+    if isinstance(value, dict):
+        return {name: unquoted(item) for name, item in value.items()}
+    return json.loads(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
 
 
 def rows_of(document: dict[str, Any], name: str, read: Callable[[Any], Any]) -> list[Any]:

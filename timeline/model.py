@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .arrangement import Arrangement, arrangement_in, at_least_one
 from .calibration import typical_steps
+from .json_fields import unquoted
 from .lanes import POOL, THREADS_OF
 from .steps import BESIDE, Place, Step, check_steps
 from .trace import Trace
@@ -50,7 +51,7 @@ class Model:
     @classmethod
     def from_trace(cls, trace: Trace) -> Self:
         """From a run of a prover or a pipeline, whose arrangement becomes the default."""
-        settings: dict[str, Any] = trace.settings
+        settings: dict[str, Any] = unquoted(trace.settings)
         cores, pool_threads = (
             None if settings.get(name) is None else at_least_one(name, settings[name])
             for name in ("cores", THREADS_OF + POOL)

@@ -51,12 +51,11 @@ def encode(environment: Document, measurements: list[Document], failures: list[D
 
 def decode(document: Document) -> tuple[Document, list[Document], list[Document]]:
     """The environment, measurements and failures, or a ValueError with the place and the cause."""
-    environment = field_of(document, "environment", OBJECT)
-    for name in environment:
-        try:
-            field_of(environment, name, _ENVIRONMENT.get(name, _LABEL))
-        except ValueError as error:
-            raise ValueError(f"environment: {_escaped(str(error))}") from None
+    facts = field_of(document, "environment", OBJECT)
+    try:
+        environment = {n: field_of(facts, n, _ENVIRONMENT.get(n, _LABEL)) for n in facts}
+    except ValueError as error:
+        raise ValueError(f"environment: {_escaped(str(error))}") from None
     measurements = rows_of(
         document, "measurements", row_reader(_MEASUREMENT, "stages_ms", "figures")
     )

@@ -12,11 +12,7 @@ from ..kernels import MsmConfig
 from ..prover.files import FilePath, naming
 from ..runtime import Device, get_device
 from ..timeline.atomic import write_atomically
-from ..timeline.json_fields import (
-    TEXT,
-    Kind,
-    rows_of,
-)
+from ..timeline.json_fields import TEXT, Kind, rows_of, unquoted
 from ..timeline.lanes import POOL
 from .displays import brief, html_report
 from .problems import GROUPS, LOG_SIZES, is_log_size
@@ -51,7 +47,8 @@ class _Entry:
 
     @classmethod
     def checked(cls, row: dict[str, Any]) -> Self:
-        entry = cls(**row_reader(_ENTRY)(row))
+        fields = row_reader(_ENTRY)(row)
+        entry = cls(**fields | {"settings": unquoted(fields["settings"])})
         for name in entry.settings.keys() - _SAVED:
             raise ValueError(f"there is no setting {name[:40]!r} in a tuning")
         MsmConfig(**entry.settings)
