@@ -37,6 +37,7 @@ class _Stage(NamedTuple):
     start: Any
     end: Any
     queued_after: int | None
+    queued_s: float
 
 
 class CudaStream(Stream):
@@ -165,12 +166,12 @@ class CudaStream(Stream):
 
     @contextlib.contextmanager
     def _timed(self, recorder: Recorder, name: str) -> Iterator[None]:
-        start, queued_after = self._event(), recorder.latest()
+        queued_s, start, queued_after = time.perf_counter(), self._event(), recorder.latest()
         try:
             with recorder.nvtx_range(name, self.job):
                 yield
         finally:
-            self._stages.append(_Stage(name, start, self._event(), queued_after))
+            self._stages.append(_Stage(name, start, self._event(), queued_after, queued_s))
 
     @contextlib.contextmanager
     def _waiting(self) -> Iterator[None]:
@@ -185,8 +186,11 @@ class CudaStream(Stream):
                 span.after.append(self._record_stages(recorder))
 
     def _record_stages(self, recorder: Recorder) -> int | None:
-        for name, *events, queued_after in self._stages:
+        for name, *events, queued_after, queued_s in self._stages:
             elapsed_ms = [checked(driver.cuEventElapsedTime(self._origin, e)) for e in events]
+            # The origin's event is late if the driver was busy, as it is while memory is pinned.
+            # No stage begins before it is queued, which tells by how much.
+            self._origin_s = max(self._origin_s, queued_s - elapsed_ms[0] / 1e3)
             start_s, end_s = (self._origin_s + ms / 1e3 for ms in elapsed_ms)
             after = [self._last_span, queued_after]
             lane = self.device.name

@@ -1,7 +1,9 @@
 """The dependencies that a proof records."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+from fake_driver import make_gpu
 from proofs_in_flight import CPU_TAIL
 
 from msmlab.prover import Prover
@@ -59,3 +61,19 @@ def test_a_second_start_depends_on_the_lock_and_not_on_the_first_tail(prover, sm
     waited_for = causes(spans, "upload", later)
     assert ("msm H", prover.device.name, earlier) in waited_for
     assert "g2 threads" not in {resource for _, resource, _ in waited_for}
+
+
+def test_stages_are_not_dated_early_when_the_driver_stalls(small):
+    gpu, recorder = make_gpu(), Recorder()
+    prover, create_event = Prover(small.key, gpu), gpu.driver.cuEventCreate
+    stalls_s = [0.2]
+
+    def stall_once(flags):
+        time.sleep(stalls_s.pop() if stalls_s else 0)
+        return create_event(flags)
+
+    gpu.driver.cuEventCreate = stall_once
+    gpu.idle_events.clear()
+    prover.prove(small.witness, recorder=recorder)
+    spans = recorder.trace().spans.set_index("stage")
+    assert spans.start_ms["upload"] - spans.end_ms["lock wait"] >= 199
