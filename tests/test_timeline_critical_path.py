@@ -87,6 +87,17 @@ def test_an_empty_trace_has_empty_tables():
     assert trace.stage_times().critical_ms.sum() == 0
 
 
+def test_a_span_that_is_reached_twice_still_leads_to_its_cause():
+    """The device's clock is early, so that "classify" seems to enclose the copy before it."""
+    trace = simulated(
+        span(0, "earlier", "cuda:0", 0, 100),
+        span(1, "copy", "worker", 103, 104, 0),
+        span(2, "upload", "cuda:0", 101, 102, 1),
+        span(3, "classify", "cuda:0", 102, 110, 1, 2),
+    )
+    assert segments(trace)[0] == ("earlier", 0, 100)
+
+
 def test_a_long_chain_needs_no_recursion():
     chain = [span(n, "step", "cpu", n, n + 1, n - 1) for n in range(1, 5000)]
     path = simulated(span(0, "step", "cpu", 0, 1), *chain).critical_path()

@@ -81,6 +81,8 @@ class Dependencies:
                 enclosing.append(span)
             elif enclosing and ready_ms <= enclosing[-1].start_ms:
                 # Nothing within the enclosing span held this one up: ask what held up that one.
+                if cause:  # another way may yet lead through this span
+                    untried[span.id].append(cause)
                 span = enclosing.pop()
                 while untried[span.id] and untried[span.id][-1].end_ms > now_ms:
                     untried[span.id].pop()
