@@ -225,6 +225,16 @@ def test_the_model_is_of_the_commonest_kind_of_proof(odd_stages):
     assert ms_a_proof(Model.from_trace(recorder.trace()), **MONOLITHIC) == pytest.approx(20)
 
 
+def test_failed_proofs_are_left_out_even_if_they_are_the_most():
+    recorder, now = Recorder(), 0.0
+    for job in range(8):
+        taken = now
+        for stage in ["upload", "sum", "epilogue"] if job in (2, 5) else ["upload"]:
+            recorder.add(stage, "cuda:0", now, now := now + 0.01, job=job)
+        recorder.add_hold("lock", "cuda:0", taken, now, job=job)
+    assert ms_a_proof(Model.from_trace(recorder.trace()), **MONOLITHIC) == pytest.approx(30)
+
+
 def test_a_need_survives_a_device_clock_that_runs_early():
     recorder = Recorder()
     cause = recorder.add("classify", "prep thread", 0.002, 0.003, job=0)

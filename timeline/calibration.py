@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import mean
 
+from .jobs import LAST_STAGE
 from .json_fields import unquoted
 from .lanes import POOL, PREP_THREAD, THREADS_OF
 from .span import Hold, Span
@@ -48,8 +49,8 @@ def typical_steps(trace: Trace, cores: int | None, pool_threads: int | None) -> 
     for span, step in steps.items():
         by_job[span.job].append((span, replace(step, ms=alone_ms[span])))
     proofs = [_one_proof(timed, locks[job], by_id) for job, timed in by_job.items()]
+    proofs = [proof for proof in proofs if LAST_STAGE in proof] or proofs  # those that finished
     proofs = proofs[1:] if len(proofs) > 2 else proofs
-    # Others may have failed, or not have ended yet, or have had a stage that few have.
     kinds = Counter(map(frozenset, proofs))
     commonest = max(proofs, key=lambda proof: (kinds[frozenset(proof)], len(proof)))
     usual = _middle_half([proof for proof in proofs if proof.keys() == commonest.keys()])

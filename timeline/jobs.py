@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .span import Span
 
-_LAST_STAGE = "epilogue"
+LAST_STAGE = "epilogue"
 _HOUSEKEEPING_LANE = "releaser"
 
 
@@ -29,10 +29,10 @@ def jobs(spans: Sequence[Span]) -> list[Job]:
     for span in spans:
         if span.job is not None:
             by_job[span.job].append(span)
-    proves = any(span.stage == _LAST_STAGE for own in by_job.values() for span in own)
+    proves = any(span.stage == LAST_STAGE for own in by_job.values() for span in own)
     found = []
     for number, own in sorted(by_job.items()):
         work = [span for span in own if not span.wait and span.resource != _HOUSEKEEPING_LANE]
-        ends = (span.end_ms for span in work if span.stage == _LAST_STAGE or not proves)
+        ends = (span.end_ms for span in work if span.stage == LAST_STAGE or not proves)
         found.append(Job(number, own[0].start_ms, max(ends, default=None), work))
     return found
