@@ -43,6 +43,10 @@ def changed(place, value):
     return document
 
 
+def quoted(document):
+    return json.loads(json.dumps(document), parse_int=str, parse_float=str)
+
+
 def places(value, place=()):
     if isinstance(value, dict | list):
         for step in value if isinstance(value, dict) else range(len(value)):
@@ -51,9 +55,10 @@ def places(value, place=()):
 
 
 @pytest.mark.parametrize("name", ["field", "msm", "batch-add", "ntt", "prove", "cpu"])
-def test_the_published_records_open_and_lose_nothing(name):
+def test_the_published_records_open_and_lose_nothing(name, write):
     stored = json.loads((files("msmlab.data") / "h100" / f"{name}.json").read_text())
     assert json.loads(recorded(name).to_json()) == stored
+    assert json.loads(Record.load(write(quoted(stored))).to_json()) == stored
 
 
 def test_a_version_2_record_opens_whole_and_saves_the_same(write):
@@ -63,12 +68,10 @@ def test_a_version_2_record_opens_whole_and_saves_the_same(write):
     assert json.loads(record.to_json()) == VERSION_2
 
 
-def test_numbers_may_be_quoted_except_in_a_case_where_text_would_do_too(write):
-    quoted = json.loads(json.dumps(VERSION_2), parse_int=str, parse_float=str)
-    expected = copy.deepcopy(VERSION_2)
-    for row in expected["measurements"] + expected["failures"]:
-        row["case"]["window"] = str(row["case"]["window"])
-    assert json.loads(Record.load(write(quoted)).to_json()) == expected
+def test_numbers_may_be_quoted_and_a_name_that_spells_one_stays_text(write):
+    clean = changed(["failures", 0, "case"], {"window": 99, "config": "2"})
+    clean["environment"] |= {"repeats": 5, "effect": 0.03, "commit": "1234567"}
+    assert json.loads(Record.load(write(quoted(clean))).to_json()) == clean
 
 
 def test_the_seed_is_the_one_that_was_used(write, monkeypatch):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..prover.files import FilePath, read_json
 from ..timeline.json_fields import (
+    FINITE,
     INTEGER,
     TEXT,
     Kind,
@@ -16,11 +17,16 @@ from ..timeline.json_fields import (
     is_scalar,
     require_version,
     rows_of,
+    unquoted,
 )
 
 FORMAT, VERSION = "msmlab-benchmark", 2
 MOST_COLUMNS = 256  # a table has a cell for each name in each row, so names must not grow with rows
 CAUSES = ("invalid", "out of memory", "wrong answer", "error", "unfinished")
+_NUMERIC = {  # the numbers in our own cases
+    *("log_size", "share", "full_share", "threads", "g2_threads", "workers", "spans"),
+    *("window", "rounds", "block", "max_registers", "chunk", "memory_limit"),
+}
 
 Document = dict[str, Any]
 
@@ -60,6 +66,8 @@ def decode(document: Document) -> tuple[Document, list[Document], list[Document]
         document, "measurements", row_reader(_MEASUREMENT, "stages_ms", "figures")
     )
     failures = rows_of({"failures": []} | document, "failures", row_reader(_FAILURE))
+    for row in measurements + failures:
+        row["case"] |= unquoted({name: row["case"][name] for name in row["case"].keys() & _NUMERIC})
     names = {
         name
         for row in measurements + failures
@@ -129,7 +137,9 @@ _ENVIRONMENT = {
     "seed": _or_null(INTEGER),
     "commit": _or_null(TEXT),
     "versions": _object_of("strings", TEXT.accepts),
-    "fp_giga_per_s": Kind("a finite number", is_finite),
+    "fp_giga_per_s": FINITE,
+    "repeats": INTEGER,
+    "effect": FINITE,
 }
 _MEASUREMENT = {
     "benchmark": TEXT,
