@@ -54,7 +54,7 @@ def places(value, place=()):
             yield from places(value[step], (*place, step))
 
 
-@pytest.mark.parametrize("name", ["field", "msm", "batch-add", "ntt", "prove", "cpu"])
+@pytest.mark.parametrize("name", ["field", "msm", "batch-add", "ntt", "prove", "pipeline", "cpu"])
 def test_the_published_records_open_and_lose_nothing(name, write):
     stored = json.loads((files("msmlab.data") / "h100" / f"{name}.json").read_text())
     assert json.loads(recorded(name).to_json()) == stored
