@@ -46,7 +46,7 @@ _minus_step = per_field(lambda field: _operation(field, known_factor.add_constan
 @per_field
 def _lowered(field: Any) -> Callable[[Any], Any]:
     """Subtract the step from a loose value if its top bit is set. It is then under 2^256 - m."""
-    return operation(field.numba_type, known_factor.predicated_add(-_step(field), _SIZE))
+    return _operation(field, known_factor.add_if_top_bit, -_step(field))
 
 
 @per_field

@@ -11,13 +11,8 @@ The prime must be under half the radix, so that a value's top bit can serve as a
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
-from llvmlite import ir
-
-from ...runtime.memory import I32, on_cuda
 from . import limbs
-from .lowering import Emitter, words_of
 from .modulus import Modulus
 from .program import Limbs, Program, Word
 
@@ -69,27 +64,8 @@ def add_constant(amount: int, w: Program, a: Limbs) -> Limbs:
 
 def add_if_top_bit(amount: int, w: Program, a: Limbs) -> Limbs:
     """Do as `add_constant` if the top bit of `a` is set, and return `a` otherwise."""
-    mask = w.sub(0, w.logic("shr", a[-1], w.bits - 1), False, "drop")
-    return wrapping_add(w, a, [w.logic("and", mask, word) for word in w.split(amount)])
-
-
-def predicated_add(amount: int, size: int) -> Emitter:
-    """Emit `add_if_top_bit`. A GPU predicates the additions, which saves it the masking."""
-
-    def emit(context: Any, builder: Any, words: list[Any]) -> list[Any]:
-        if not on_cuda(context):
-            return words_of(add_if_top_bit, (amount,), size)(context, builder, words)
-        places = range(len(words))
-        lines = [f".reg .pred top; setp.lt.s32 top, ${places[-1]}, 0;"]
-        for k in places:
-            opcode = "addc.cc.u32" if k else "add.cc.u32"
-            lines.append(f"@top {opcode} ${k}, ${k}, {amount >> 32 * k & 0xFFFFFFFF:#x};")
-        kind = ir.FunctionType(ir.LiteralStructType([I32] * len(words)), [I32] * len(words))
-        constraints = ",".join([*["=r"] * len(words), *map(str, places)])
-        result = builder.asm(kind, "\n".join(["{", *lines, "}"]), constraints, words, False)
-        return [builder.extract_value(result, k) for k in places]
-
-    return emit
+    with w.only_if(w.logic("and", a[-1], 1 << w.bits - 1)):
+        return wrapping_add(w, w.split(amount), a)
 
 
 class _Sum:

@@ -8,7 +8,7 @@ A *column* is the position of a word in a long sum, as in multiplication on pape
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from .modulus import Modulus
@@ -21,12 +21,13 @@ def add(modulus: Modulus, w: Program, a: Limbs, b: Limbs) -> Limbs:
 
 def subtract(modulus: Modulus, w: Program, a: Limbs, b: Limbs) -> Limbs:
     difference, borrowed = _subtract(w, a, b)
-    correction = [w.logic("and", borrowed, limb) for limb in w.split(modulus.bound)]
-    return _add(w, difference, correction, "drop")  # The dropped carry cancels the borrow.
+    with w.only_if(borrowed):  # The dropped carry cancels the borrow.
+        return _add(w, w.split(modulus.bound), difference, "drop")
 
 
 def negate(modulus: Modulus, w: Program, a: Limbs) -> Limbs:
-    return subtract(modulus, w, w.split(0), a)
+    with w.only_if(reduce(partial(w.logic, "or"), a)):
+        return [w.sub(limb, a[k], k > 0) for k, limb in enumerate(w.split(modulus.bound))]
 
 
 def canonical(modulus: Modulus, w: Program, a: Limbs) -> Limbs:
@@ -63,7 +64,7 @@ def multiply(modulus: Modulus, w: Program, *factors: Limbs) -> Limbs:
     """Return (a b + c d + ...) / radix. The Montgomery products share one reduction."""
     pairs = list(zip(factors[::2], factors[1::2], strict=True))
     rows = [[_Row(0, a, b[i]) for a, b in pairs] for i in range(w.limbs)]
-    return finish(modulus, len(pairs), w, _reduce_rows(modulus, w, rows))
+    return finish(modulus, len(pairs), w, _reduce_rows(modulus, len(pairs), w, rows))
 
 
 def square(modulus: Modulus, w: Program, a: Limbs) -> Limbs:
@@ -76,7 +77,7 @@ def square(modulus: Modulus, w: Program, a: Limbs) -> Limbs:
     rows = [
         [_Row(i, [a[i], *shifted[i + 1 : i + 2], *doubled[i + 2 :]], a[i])] for i in range(w.limbs)
     ]
-    return _reduce_rows(modulus, w, rows)
+    return _reduce_rows(modulus, 2, w, rows)
 
 
 def finish(modulus: Modulus, products: int, w: Program, total: Limbs) -> Limbs:
@@ -84,6 +85,7 @@ def finish(modulus: Modulus, products: int, w: Program, total: Limbs) -> Limbs:
     if products > modulus.most_products:
         raise ValueError(f"a sum of {products} products would overflow the running total")
     largest = products * modulus.bound**2 // modulus.radix + modulus.prime
+    largest += modulus.prime >> w.bits - 1  # The folded columns add less than this.
     return total if largest < modulus.bound else _reduce_once(w, total, modulus.bound)
 
 
@@ -126,13 +128,13 @@ class _Total:
         self, column: int, limbs: Limbs, factor: Word, top: int, carry: bool = False
     ) -> None:
         """Add limbs[k] * factor at column + 2k, in one chain. The sum ends at column `top`."""
-        w, half = self.w, self.halves[column % 2]
+        w, half, other = self.w, self.halves[column % 2], self.halves[1 - column % 2]
         for limb in limbs:
             for add_part in self._product(limb, factor):
                 half[column] = add_part(half[column], carry, "keep" if column < top else "none")
                 column, carry = column + 1, True
-        if limbs and column == top:
-            half[top] = w.add(half[top], 0, True, "none")
+        if limbs and column == top:  # In its own half, this carry would need a new pair.
+            other[top] = w.add(other[top], 0, True, "none")
 
     def _product(self, limb: Word, factor: Word) -> list[Callable[[Word, bool, Carry], Word]]:
         """Return two functions, which add the low and the high word of the product.
@@ -161,20 +163,34 @@ class _Total:
         return _add(self.w, even, odd, "none")
 
 
-def _reduce_rows(modulus: Modulus, w: Program, rows: Sequence[Sequence[_Row]]) -> Limbs:
+def _reduce_rows(
+    modulus: Modulus, operands: int, w: Program, rows: Sequence[Sequence[_Row]]
+) -> Limbs:
     """Sum the rows and divide by the radix, by Montgomery's method, one word at a time.
 
-    Step i adds its rows, and then adds the multiple of p that clears column i. After that the sum
-    is under (sum of the long operands + p) * 2^(bits * (i + 1)). The spare bits keep the bracket
-    under the radix, so no carry leaves column i + limbs.
+    Step i adds its rows, and then adds the multiple of p that clears column i. The limbs of a
+    step's rows add up to less than `operands` times the bound. The spare bits have room for that
+    and p, so no carry leaves column i + limbs.
+
+    With room for one more p, the next step can *fold* the column instead: it adds the column times
+    1 / 2^bits modulo p, which needs no quotient (Yuval Domb's "logjumps"). The last two columns are
+    never folded, since the result would grow by p.
     """
     total, prime = _Total(w), w.split(modulus.prime)
-    negated_inverse = modulus.negated_inverse(w.bits)
+    negated_inverse, fold = modulus.negated_inverse(w.bits), pow(2, -w.bits, modulus.prime)
+    has_room = operands * modulus.bound + 2 * modulus.prime < modulus.radix
+    folded = range(w.limbs - 2 if has_room else 0)
     for i, step in enumerate(rows):
         top = i + w.limbs
         for shift, limbs, factor in step:
-            total.add_products(i + shift, limbs[::2], factor, top)
-            total.add_products(i + shift + 1, limbs[1::2], factor, top)
+            for k in (0, 1) if len(limbs) % 2 else (1, 0):  # The half that holds `top` goes first.
+                total.add_products(i + shift + k, limbs[k::2], factor, top)
+        if i - 1 in folded:
+            column = total.merge(i - 1)
+            total.add_products(i, w.split(fold)[::2], column, top, carry=True)
+            total.add_products(i + 1, w.split(fold)[1::2], column, top)
+        if i in folded:
+            continue
         column = total.merge(i)
         if negated_inverse == w.mask:
             # If this is written as a product, ptxas stops pairing the row's low and high words.

@@ -45,7 +45,10 @@ def emit_inline(builder: Any, program: Program, words: list[Any], call: Any = No
     def read(operand: Word) -> Any:
         return registers[operand.number] if isinstance(operand, Register) else word(operand)
 
-    for operation, result, operands, carry_in, carry_out in program.instructions:
+    def select(condition: Any, if_nonzero: Any, if_zero: Any) -> Any:
+        return builder.select(builder.icmp_unsigned("!=", condition, word(0)), if_nonzero, if_zero)
+
+    for operation, result, operands, carry_in, carry_out, guard in program.instructions:
         if operation in ("ptx", "next"):
             registers += call(result, list(map(read, operands))) if operation == "ptx" else []
             continue
@@ -54,7 +57,7 @@ def emit_inline(builder: Any, program: Program, words: list[Any], call: Any = No
             registers.append(getattr(builder, _LOGIC[operation])(a, b))
             continue
         if operation == "select":
-            registers.append(builder.select(builder.icmp_unsigned("!=", a, word(0)), b, *rest))
+            registers.append(select(a, b, *rest))
             continue
         if operation in ("low", "high"):
             product = builder.mul(builder.zext(a, wide), builder.zext(b, wide))
@@ -67,7 +70,8 @@ def emit_inline(builder: Any, program: Program, words: list[Any], call: Any = No
         if carry_in:
             outcome = step(builder.extract_value(outcome, 0), builder.zext(flag, word))
             overflow = builder.or_(overflow, builder.extract_value(outcome, 1))
-        registers.append(builder.extract_value(outcome, 0))
+        value = builder.extract_value(outcome, 0)
+        registers.append(value if guard is None else select(read(guard), value, b))
         if carry_out == "keep":
             flag = overflow
     return [read(output) for output in program.outputs]

@@ -5,7 +5,8 @@ function once records those operations. They are the operations of PTX, NVIDIA's
 with its carry flag. So `Program.run` executes on Python integers exactly what a GPU executes.
 """
 
-from collections.abc import Callable, Generator, Sequence
+import contextlib
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -34,6 +35,8 @@ class Instruction(NamedTuple):
     operands: tuple[Word, ...]
     carry_in: bool = False
     carry_out: Carry = "drop"
+    guard: Word | None = None
+    """If this word is 0, the instruction is skipped, and its result is its second operand."""
 
 
 class Program:
@@ -47,6 +50,7 @@ class Program:
         self.inputs = [Register(k) for k in range(arity * self.limbs)]
         self.instructions: list[Instruction] = []
         self.inlines: dict[Register, Any] = {}  # by the register of their first output
+        self._guard: Word | None = None
         operands = [self.inputs[k * self.limbs : (k + 1) * self.limbs] for k in range(arity)]
         self.outputs = list(algorithm(self, *operands))
 
@@ -78,6 +82,16 @@ class Program:
 
     def select(self, condition: Word, if_nonzero: Word, if_zero: Word) -> Word:
         return self._record("select", (condition, if_nonzero, if_zero))
+
+    @contextlib.contextmanager
+    def only_if(self, condition: Word) -> Iterator[None]:
+        """Guard the block's instructions, which must be one whole chain of carries.
+
+        A GPU skips an instruction at no extra cost, whereas a `select` is one more instruction.
+        """
+        self._guard = condition
+        yield
+        self._guard = None
 
     def ptx(self, inline: Any, *words: Word) -> Any:
         """Record a function from `kit.ptx`, and return its word or the list of its words."""
@@ -116,7 +130,11 @@ class Program:
         def read(word: Word) -> int:
             return words[word.number] if isinstance(word, Register) else word
 
-        for position, (operation, _, operands, carry_in, carry_out) in enumerate(self.instructions):
+        for position, instruction in enumerate(self.instructions):
+            operation, _, operands, carry_in, carry_out, guard = instruction
+            if guard is not None and not read(guard):
+                words.append(read(operands[1]))
+                continue
             if operation in ("ptx", "next"):
                 words += (yield list(map(read, operands))) if operation == "ptx" else []
                 continue
@@ -162,5 +180,6 @@ class Program:
         carry_out: Carry = "drop",
     ) -> Register:
         result = Register(len(self.inputs) + len(self.instructions))
-        self.instructions.append(Instruction(operation, result, operands, carry_in, carry_out))
+        carries = carry_in, carry_out
+        self.instructions.append(Instruction(operation, result, operands, *carries, self._guard))
         return result

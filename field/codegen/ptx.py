@@ -36,7 +36,10 @@ def text(program: Program) -> str:
         if instruction.operation == "select":
             condition, *choices = operands
             return f"setp.ne.u32 set, {condition}, 0; selp.b32 {result}, {', '.join(choices)}, set;"
-        return f"{_opcode(instruction)} {result}, {', '.join(operands)};"
+        if instruction.guard is None:
+            return f"{_opcode(instruction)} {result}, {', '.join(operands)};"
+        test = f"setp.ne.u32 set, {name(instruction.guard)}, 0; mov.b32 {result}, {operands[1]};"
+        return f"{test} @set {_opcode(instruction)} {result}, {operands[0]}, {result};"
 
     count = len(program.inputs) + len(program.instructions)
     declarations = [f".reg .b32 w<{count}>;", ".reg .pred set;"]

@@ -30,6 +30,7 @@ from . import vectorized
 _LONG_BATCH = 140  # additions
 _SHORT_BATCH = 4  # additions; shorter batches would add inversions and save next to no time
 _LOOK_AHEAD = 8  # pairs
+_WORD = 2**32 - 1  # Masking with it tells the compiler that 32-bit instructions will do.
 
 # Where `add_pairs` puts its sums.
 _IN_ORDER, _INTERLEAVED, _IN_PLACE = 0, 1, 2
@@ -57,19 +58,27 @@ def signed(point: Affine[F], entry: int) -> Affine[F]:
 def _entries_of(pair: int, batch: _Batch) -> tuple[int, int]:
     """Name a pair's operands. After the first round they are the last round's sums, in order."""
     a = b = NOTHING
-    if 0 <= 2 * pair < batch.operands:
-        a = 2 * pair if batch.level else batch.entries[2 * pair]
-    if 0 <= 2 * pair < batch.operands - 1:
-        b = 2 * pair + 1 if batch.level else batch.entries[2 * pair + 1]
-    return a, b
+    left = 2 * pair & _WORD  # A pair before the first wraps round to one after the last.
+    if left < batch.operands:
+        a = left if batch.level else batch.entries[left]
+    if left | 1 < batch.operands:
+        b = left | 1 if batch.level else batch.entries[left | 1]
+    return a & _WORD, b & _WORD
+
+
+@device_function
+def _row_of(entry: int) -> int:
+    """Return the row of an entry's point, or any row for NOTHING. A branch would delay the load."""
+    return (0 if entry == NOTHING else entry) & NEGATED - 1
 
 
 @device_function
 def _operands(pair: tuple[int, int], batch: _Batch) -> tuple[Affine[Any], Affine[Any]]:
-    """Load two entries' points, or any point for NOTHING. A branch here would delay the loads."""
-    a, b, layout = pair[0], pair[1], WARP if batch.level else 1
-    left = load(batch.lefts, 0 if a == NOTHING else a & ~NEGATED, layout)
-    return left, load(batch.rights, 0 if b == NOTHING else b & ~NEGATED, layout)
+    """Load two entries' points. Each branch has a constant layout, so its offsets cost nothing."""
+    a, b = _row_of(pair[0]), _row_of(pair[1])
+    if batch.level:
+        return load(batch.lefts, a, WARP), load(batch.rights, b, WARP)
+    return batch.lefts[a], batch.rights[b]
 
 
 @device_function
@@ -124,10 +133,12 @@ def _write_sums(
         inverse_run = inverse * prefix if pair[1] != NOTHING else prefix
         lacks_a, lacks_b = _is_padding(pair[0], a.x), _is_padding(pair[1], b.x)
         a, b = signed(a, pair[0]), signed(b, pair[1])
-        rise, run, has_slope = b.y - a.y, b.x - a.x, not (lacks_a | lacks_b)
+        run, has_slope = b.x - a.x, not (lacks_a | lacks_b)
         if has_slope and _may_be_special(a.x, b.x, run):
             rise, run = slope_parts(a, b)
             has_slope = not run.is_zero()
+        else:
+            rise = b.y - a.y
         if has_slope:
             # A warp waits for all its loads at once, so this one starts only after a and b are in.
             prefix = load(prefixes, max(j - stride, first), WARP)
@@ -140,8 +151,10 @@ def _write_sums(
             total = a if lacks_b else b if lacks_a else add_without_slope(a, b)
         if not has_slope:
             prefix = load(prefixes, max(j - stride, first), WARP)
-        place = pair[0] if output == _IN_PLACE else j
-        store(sums, place, WARP if output == _INTERLEAVED else 1, total)
+        if output == _INTERLEAVED:
+            store(sums, j, WARP, total)
+        else:
+            sums[pair[0] if output == _IN_PLACE else j] = total
         j -= stride
 
 
@@ -164,7 +177,7 @@ def add_pairs(
     Each group of `stride` threads takes a stretch of pairs, and deals them out in turn. Both passes
     start their loads and then do a product that does not need them, which hides their latency.
     """
-    count = (entry_count[0] + (1 << level) - 1) >> level
+    count = (entry_count[0] + (1 << level) - 1) >> level & _WORD
     pairs, member = (count + 1) >> 1, i & (stride - 1)
     length = max((pairs + threads - 1) // threads, _SHORT_BATCH)
     first = (i - member) * length + member

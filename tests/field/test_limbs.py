@@ -192,8 +192,11 @@ def run_ptx(program, *values):
         **{"and": operator.and_, "or": operator.or_, "xor": operator.xor},
         **{"shl": operator.lshift, "shr": operator.rshift},
     }
-    pattern = r"\b([a-z]+?)(c?)(\.lo|\.hi|\.ne)?(\.cc)?\.[ub]32 ([^;]+);"
-    for stem, reads_flag, variant, sets_flag, operands in re.findall(pattern, ptx.text(program)):
+    text = ptx.text(program)
+    pattern = r"(@set )?\b([a-z]+?)(c?)(\.lo|\.hi|\.ne)?(\.cc)?\.[ub]32 ([^;]+);"
+    for guard, stem, reads_flag, variant, sets_flag, operands in re.findall(pattern, text):
+        if guard and not state["set"]:
+            continue
         target, *sources = operands.split(", ")
         sources += ["flag"] if reads_flag else []
         exact = meanings[stem + variant](*(state[s] if s in state else int(s, 0) for s in sources))
