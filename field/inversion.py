@@ -17,7 +17,7 @@ from numba.core import types
 
 from ..runtime.kernel import device_function
 from ..runtime.memory import Array, Pointer, local_array
-from .codegen.lowering import constant, stored_bits, with_bits
+from .codegen.lowering import constant, signed_wide_product, stored_bits, with_bits
 
 _BITS = 30  # The bits in a limb, and the steps in a matrix. Only the top limb has a sign.
 _MASK = 2**_BITS - 1
@@ -44,6 +44,11 @@ def _division_steps(delta: int, f: int, g: int) -> tuple[int, int, int, int, int
     return delta, u, v, q, r
 
 
+@device_function
+def _dot(u: int, a: int, v: int, b: int) -> int:
+    return signed_wide_product(u, a) + signed_wide_product(v, b)
+
+
 def inverse(field: Any) -> Callable[[Any], Any]:
     """Return a function for kernels that gives 1/x, or 0 if x is 0."""
     prime, radix = field.modulus.prime, field.modulus.radix
@@ -65,13 +70,16 @@ def inverse(field: Any) -> Callable[[Any], Any]:
         If `modular` is set, multiples of p are added to make the division exact.
         """
         u, v, q, r = matrix
-        sum_a, sum_b = u * a[0] + v * b[0], q * a[0] + r * b[0]
+        sum_a, sum_b = _dot(u, a[0], v, b[0]), _dot(q, a[0], r, b[0])
         fix_a = _word(sum_a * negated_inverse & _MASK) if modular else _word(0)
         fix_b = _word(sum_b * negated_inverse & _MASK) if modular else _word(0)
         sum_a, sum_b = sum_a + fix_a * prime_limbs[0], sum_b + fix_b * prime_limbs[0]
         for k in range(1, count):
-            sum_a = (sum_a >> _BITS) + u * a[k] + v * b[k] + fix_a * prime_limbs[k]
-            sum_b = (sum_b >> _BITS) + q * a[k] + r * b[k] + fix_b * prime_limbs[k]
+            sum_a = (sum_a >> _BITS) + _dot(u, a[k], v, b[k])
+            sum_b = (sum_b >> _BITS) + _dot(q, a[k], r, b[k])
+            if modular:
+                sum_a += signed_wide_product(fix_a, prime_limbs[k])
+                sum_b += signed_wide_product(fix_b, prime_limbs[k])
             a[k - 1], b[k - 1] = sum_a & _MASK, sum_b & _MASK
         a[top], b[top] = sum_a >> _BITS, sum_b >> _BITS
 

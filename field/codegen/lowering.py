@@ -156,6 +156,22 @@ def with_bits(typing_context: Any, x: Any, first: Any, value: Any) -> Any:
 
 
 @intrinsic
+def signed_wide_product(typing_context: Any, a: Any, b: Any) -> Any:
+    """Return a b, for two integers that each fit 32 bits with their sign.
+
+    A GPU has one instruction for that, but its compiler takes three if it knows that b >= 0.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if not on_cuda(context):
+            return builder.mul(*arguments)
+        kind, words = ir.FunctionType(I64, [I32, I32]), [builder.trunc(x, I32) for x in arguments]
+        return builder.asm(kind, "mul.wide.s32 $0, $1, $2;", "=l,r,r", words, False)
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
 def stay_a_call(typing_context: Any) -> Any:
     """Keep the calling function from being inlined on the CPU.
 
