@@ -94,19 +94,20 @@ def ballot(flag: Any) -> int:
 
 
 def _relative(function: Any) -> Any:
+    """The function must not branch. Python 3.12 would copy its shuffle into both branches."""
     return of_whole_warp(_compiled_as(function)(function))
 
 
 @_relative
 def shuffle_down(value: Any, distance: int) -> Any:
     """Return the value of the lane `distance` higher, or this lane's own if there is none."""
-    return shuffle(value, lane() + distance if lane() + distance < WARP else lane())
+    return shuffle(value, lane() + distance * (lane() + distance < WARP))
 
 
 @_relative
 def shuffle_up(value: Any, distance: int) -> Any:
     """Return the value of the lane `distance` lower, or this lane's own if there is none."""
-    return shuffle(value, lane() - distance if lane() >= distance else lane())
+    return shuffle(value, lane() - distance * (lane() >= distance))
 
 
 @_relative
