@@ -135,8 +135,10 @@ class Pairing:
         # The final exponentiation turns a conjugate into an inverse.
         signed = [-c if k % 2 else c for k, c in enumerate(self.field.unpack(other.loops))]
         quotient = self * type(self)(self.field, self.field.pack(signed))
-        p, r = self.field.family.p, self.field.family.r
-        power = quotient._raised(*((p**6 + 1) // r // p**k % p for k in range(6)))
+        # This extra power is prime to r, and makes the exponent's digits a quarter shorter.
+        family = self.field.family
+        p, exponent = family.p, (family.p**6 + 1) // family.r * family.pairing_power
+        power = quotient._raised(*(exponent // p**k % p for k in range(6)))
         return all(coefficient.is_zero() for coefficient in power[1::2])
 
     def coefficients(self, power: int = 1) -> list[QuadraticField]:
