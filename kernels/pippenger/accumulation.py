@@ -40,7 +40,7 @@ def bucket_of(position: int, starts: Array[U32], low: int, high: int) -> int:
     return low
 
 
-@kernel(grain=1, preferred_registers=(128, 168))
+@kernel(grain=1, preferred_registers=(128,))
 def accumulate_shares(
     i: int,
     threads: int,

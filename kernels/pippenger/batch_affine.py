@@ -158,7 +158,7 @@ def _write_sums(
         j -= stride
 
 
-@kernel(grain=1, preferred_registers=(168,))
+@kernel(grain=1)
 def add_pairs(
     i: int,
     threads: int,

@@ -34,29 +34,29 @@ IS_ENTRY = 0x10  # in a symbol
 HAS_DATA, REGISTERS, FRAME_BYTES = 4, 0x2F, 0x11  # in the section .nv.info
 
 BUDGETS = {
-    "add_pairs[Fp]": (168, 64),  # 166, 0
-    "add_pairs[Fp2]": (255, 200),  # 255, 120
-    "accumulate_shares[Fp]": (168, 0),  # 168, 0
-    "accumulate_shares[Fp2]": (255, 368),  # 255, 248
+    "add_pairs[Fp]": (168, 0),  # 150, 0
+    "add_pairs[Fp2]": (255, 120),  # 255, 8
+    "accumulate_shares[Fp]": (208, 0),  # 184, 0
+    "accumulate_shares[Fp2]": (255, 368),  # 255, 224
     "fold_buckets[Fp]": (208, 0),  # 182, 0
-    "fold_buckets[Fp2]": (255, 400),  # 255, 272
-    "add_in_teams[Fp]": (96, 0),  # 69, 0
-    "add_in_teams[Fp2]": (168, 0),  # 140, 0
+    "fold_buckets[Fp2]": (255, 400),  # 255, 256
+    "add_in_teams[Fp]": (96, 0),  # 72, 0
+    "add_in_teams[Fp2]": (168, 0),  # 132, 0
     "transform_tiles[Fr]": (80, 48),  # 80, 24
-    "add_pairs[BN254.Fp]": (128, 0),  # 123, 0
-    "add_pairs[BN254.Fp2]": (255, 0),  # 216, 0
-    "accumulate_shares[BN254.Fp]": (128, 0),  # 128, 0
-    "accumulate_shares[BN254.Fp2]": (255, 64),  # 250, 0
-    "fold_buckets[BN254.Fp]": (168, 0),  # 138, 0
-    "fold_buckets[BN254.Fp2]": (255, 0),  # 216, 0
-    "add_in_teams[BN254.Fp]": (80, 0),  # 62, 0
-    "add_in_teams[BN254.Fp2]": (128, 0),  # 88, 0
+    "add_pairs[BN254.Fp]": (128, 0),  # 108, 0
+    "add_pairs[BN254.Fp2]": (255, 0),  # 184, 0
+    "accumulate_shares[BN254.Fp]": (128, 48),  # 128, 24
+    "accumulate_shares[BN254.Fp2]": (255, 64),  # 255, 16
+    "fold_buckets[BN254.Fp]": (168, 0),  # 130, 0
+    "fold_buckets[BN254.Fp2]": (255, 64),  # 254, 8
+    "add_in_teams[BN254.Fp]": (80, 0),  # 64, 0
+    "add_in_teams[BN254.Fp2]": (128, 0),  # 86, 0
     "transform_tiles[BN254.Fr]": (80, 48),  # 80, 16
     "cut_digits[BN254.Fr]": (64, 112),  # 64, 80, of which 48 are its own array
     "rank_digits": (32, 0),  # 13, 0
     "place_digits": (40, 0),  # 34, 0
-    "count_coarse": (32, 16),  # 32, 0
-    "place_coarse": (40, 48),  # 40, 16
+    "count_coarse": (32, 16),  # 32, 8
+    "place_coarse": (40, 48),  # 40, 32
     "count_fine": (32, 16),  # 26, 0
     "place_fine": (40, 48),  # 40, 8
 }
