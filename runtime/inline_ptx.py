@@ -21,6 +21,7 @@ from .lockstep import emit_meeting, meet
 from .memory import I32, I64, WARP, intrinsic, on_cuda
 
 _MASK = 2**32 - 1
+_ARRAY = re.compile(r"(?<![\w.:])\.(?:shared|global)\s[^;]*;")
 
 
 class Ptx(NamedTuple):
@@ -86,6 +87,22 @@ def evaluate(inline: Any, lanes: Sequence[Sequence[int]]) -> list[list[int]]:
         return [[int(word) & _MASK for word in listed(inline(*words))] for words in lanes]
     columns = listed(inline(*np.array(lanes, np.int64).T))
     return (np.array([np.broadcast_to(c, WARP) for c in columns], np.int64).T & _MASK).tolist()
+
+
+def with_arrays_declared_once(module: str) -> str:
+    """Move the inlines' shared and global arrays to the top of a module's PTX.
+
+    The compiler copies an inline's text to every call, and each copy would have its own arrays.
+    """
+    declarations: dict[str, None] = {}
+
+    def without_arrays(inline: re.Match[str]) -> str:
+        declarations.update(dict.fromkeys(_ARRAY.findall(inline[0])))
+        return _ARRAY.sub("", inline[0])
+
+    module = re.sub(r"(?s)// begin inline asm.*?// end inline asm", without_arrays, module)
+    head, size, rest = module.partition(".address_size 64")
+    return "\n".join([head + size, *declarations]) + rest
 
 
 def assembly(builder: Any, text: str, words: list[Any], outputs: int, joint: bool) -> list[Any]:

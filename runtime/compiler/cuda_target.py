@@ -20,6 +20,7 @@ from numba.core import errors, types
 
 from .. import interrupts
 from ..device import DeviceError
+from ..inline_ptx import with_arrays_declared_once
 from ..kernel import Kernel, device_function
 from ..memory import I32, local_array, register_models, view
 from .target import Target, compiling
@@ -140,7 +141,8 @@ class CudaTarget(Target):
             run = _team_entry(kernel) if kernel.team else _entry(kernel)
             run.__qualname__ = kernel.body.__name__  # Profilers show this name.
             signature = (types.int64, kernel.argument_types)
-            return _numba_cuda().compile_ptx(run, signature, cc=self.capability)[0]
+            ptx, _ = _numba_cuda().compile_ptx(run, signature, cc=self.capability)
+        return with_arrays_declared_once(ptx)
 
     def assemble(self, kernel: Kernel, ptx: str | None = None) -> tuple[bytes, str]:
         """Return the cubin and the assembler's report. Pass the kernel's `ptx` if you have it."""

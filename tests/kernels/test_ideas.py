@@ -69,7 +69,7 @@ def test_it_passes_in_g2(device, name):
         ("warp_inversion", "SHFL.IDX", {}),
         ("warp_reduction", "VOTE", {}),
         ("with_carries", "IMAD", {"word_products": 300}),
-        ("tensor_cores", "IMMA.16832", {"word_products": 156}),
+        ("tensor_cores", "IMMA", {"word_products": 156}),
         ("radix_2", "IMAD.WIDE", {}),
         ("multiply_fr", "IMAD", {"word_products": 128}),
     ],
@@ -78,6 +78,12 @@ def test_it_is_inspected_without_a_gpu(name, instruction, counts):
     column = inspect_piece(piece := piece_named(name), capability=(9, 0)).xs(piece.name, 1, 1)
     assert counts.items() <= dict(column.iloc[:, 0].dropna()).items()
     assert instruction in disassemble_piece(piece, capability=(9, 0))
+
+
+@pytest.mark.slow
+def test_all_the_calls_of_some_ptx_share_one_copy_of_its_array():
+    counts = inspect_piece(piece_named("tensor_cores"), capability=(9, 0)).loc["shared_bytes"]
+    assert list(counts) == [0, 32 * 640] * 2
 
 
 @pytest.mark.slow

@@ -12,7 +12,6 @@ import numpy as np
 from msmlab.field import P
 from msmlab.kernels import kit
 
-LANES = np.arange(32)
 WEIGHTS = [pow(2, 8 * i - 352, P) for i in range(44)] + [0] * 4
 
 
@@ -43,14 +42,24 @@ def weights():
     return TABLE
 
 
-@kit.ptx("mov.u32 $0, %laneid;", warp=True)
-def lane_number():
-    return LANES
-
-
-@kit.ptx("shfl.sync.bfly.b32 $0, $1, $2, 31, -1;", warp=True)
-def swap(word, mask):
-    return word[LANES ^ mask & 31]
+@kit.ptx(
+    """.shared .align 16 .b8 rows[20480]; // A warp has four rows of 128 bytes, each padded by 32.
+    .reg .b32 lane, start, row, column;
+    mov.u32 lane, %tid.x; shr.u32 row, lane, 5; mov.u32 start, rows;
+    mad.lo.u32 start, row, 640, start;
+    and.b32 row, lane, 3; bfe.u32 column, lane, 2, 3;
+    mad.lo.u32 row, row, 160, start; mad.lo.u32 row, column, 16, row;
+    st.shared.v4.b32 [row], {$4, $5, $6, $7};
+    bar.warp.sync -1;
+    bfe.u32 row, lane, 3, 2; and.b32 column, lane, 7;
+    mad.lo.u32 row, row, 160, start; mad.lo.u32 row, column, 16, row;
+    ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0, $1, $2, $3}, [row];""",
+    outputs=4,
+    warp=True,
+)
+def transposed(a, b, c, d):
+    """Give each lane of a quad the words that the four lanes hold at its own position."""
+    return np.array([a, b, c, d]).reshape(4, 8, 4).transpose(2, 1, 0).reshape(4, 32)
 
 
 @kit.ptx("shf.l.clamp.b32 $0, $1, $2, 16;")
@@ -65,34 +74,13 @@ def eight_rows(a, b):
 
 
 @kit.ptx(
-    "mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 "
-    "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {0, 0, 0, 0};",
-    outputs=4,
-    warp=True,
-)
-def mma_32(a0, a1, a2, a3, b0, b1):
-    return *eight_rows(a0, b0) + eight_rows(a2, b1), *eight_rows(a1, b0) + eight_rows(a3, b1)
-
-
-@kit.ptx(
     "mma.sync.aligned.m16n8k16.row.col.s32.u8.u8.s32 "
     "{$0, $1, $2, $3}, {$4, $5}, {$6}, {$7, $8, $9, $10};",
     outputs=4,
     warp=True,
 )
-def mma_16(a0, a1, b0, c0, c1, c2, c3):
+def mma(a0, a1, b0, c0, c1, c2, c3):
     return np.vstack([eight_rows(a0, b0), eight_rows(a1, b0)]) + np.array([c0, c1, c2, c3])
-
-
-def transposed(w, lane_bits, words):
-    """Give each lane of a quad the words that the four lanes hold at its own position."""
-    words = list(words)
-    for bit, is_set in lane_bits.items():
-        for k in (0, 3 - bit):
-            low, high = words[k], words[k + bit]
-            got = w.ptx(swap, w.select(is_set, low, high), bit)
-            words[k], words[k + bit] = w.select(is_set, got, low), w.select(is_set, high, got)
-    return words
 
 
 def add(w, a, b):
@@ -103,13 +91,13 @@ def plus_product(w, total, a, b):
     """Return total + a b. Products that start on odd words have a sum of their own."""
     sums = [list(total), [0] * len(total)]
     for i, factor in enumerate(b):
-        for first in (0, 1):
+        for first in (1, 0):
             own = sums[(i + first) % 2]
             for j in range(first, 12, 2):
                 own[i + j] = w.low(a[j], factor, own[i + j], j > 1)
                 own[i + j + 1] = w.high(a[j], factor, own[i + j + 1], True)
-            if first == 0:
-                own[i + 12] = w.add(own[i + 12], 0, True, "none")
+        other = sums[1 - i % 2]
+        other[i + 12] = w.add(other[i + 12], 0, True, "none")
     return add(w, *sums)
 
 
@@ -123,17 +111,15 @@ def packed(w, sums):
 
 @kit.limb_product()
 def tensor_cores(w, a, b):
-    long, table, lane = plus_product(w, [0] * 24, a, b), w.ptx(weights), w.ptx(lane_number)
-    lane_bits = {bit: w.logic("and", lane, bit) for bit in (1, 2)}
-    x, y, z = (transposed(w, lane_bits, long[k : k + 4]) for k in (0, 4, 8))
+    long, table = plus_product(w, [0] * 24, a, b), w.ptx(weights)
+    parts = [w.ptx(transposed, *long[k : k + 4]) for k in (0, 4, 8)]
     quarters = []  # For each lane of the quad, this lane computes a quarter of the folded words.
     for rows in (slice(0, 2), slice(2, 4)):
-        tiles = []
-        for k in range(0, 18, 3):
-            sums = w.ptx(mma_32, *x[rows], *y[rows], *table[k : k + 2])
-            tiles.append(w.ptx(mma_16, *z[rows], table[k + 2], *sums))
+        tiles = [[0] * 4] * 6
+        for k in range(18):
+            tiles[k // 3] = w.ptx(mma, *parts[k % 3][rows], table[k], *tiles[k // 3])
         quarters += [packed(w, [s for tile in tiles for s in tile[k : k + 2]]) for k in (0, 2)]
-    *words, tops = (transposed(w, lane_bits, column) for column in zip(*quarters, strict=True))
+    *words, tops = (w.ptx(transposed, *column) for column in zip(*quarters, strict=True))
     total = add(w, long[11:], [*(word[t] for t in range(4) for word in words), 0])
     total[3:] = add(w, total[3:], [tops[0], 0, 0, tops[1], 0, 0, tops[2], 0, 0, tops[3]])
     quotient = w.low(total[0], kit.NEGATED_INVERSE, carry_out="drop")
