@@ -45,16 +45,28 @@ class _Costs:
     step: float  # one step of the fold, whatever its length
     bit: float  # one bit of a scalar in `combine`
     chunk: float  # a chunk, whatever its length
+    waiting: float = 0  # how much dearer affine additions get in a shorter Fp, as an exponent
 
     def for_words(self, words: int) -> "_Costs":
-        """Adjust to another length of Fp. Work that has no products takes as long as before."""
-        dearer = (_FITTED_WORDS / words) ** 2
-        return replace(self, digit=self.digit * dearer, chunk=self.chunk * dearer)
+        """Adjust to another length of Fp.
+
+        A product's time goes with the square of the length. Work without products takes as long as
+        before, and an affine addition that waits for memory gains less than its products do.
+        """
+        shorter = _FITTED_WORDS / words
+        waiting = shorter**self.waiting
+        return replace(
+            self,
+            digit=self.digit * shorter**2,
+            chunk=self.chunk * shorter**2,
+            affine_addition=self.affine_addition * waiting,
+            addition_in_place=self.addition_in_place * waiting,
+        )
 
 
 # By group and by whether the device is a GPU. The GPU's are fitted to an H100's stage times.
 _COSTS = {
-    ("G1", True): _Costs(0.085, 0.35, 0.66, 0.8, 3.8e5, 5.5, 2.7e4, 1.7e3, 1.3e6),
+    ("G1", True): _Costs(0.085, 0.35, 0.66, 0.8, 3.8e5, 5.5, 2.7e4, 1.7e3, 1.3e6, 1.3),
     ("G2", True): _Costs(0.025, 0.2, 0.58, 0.71, 1.2e5, 2.4, 2e4, 3e3, 3.5e5),
     ("G1", False): _Costs(0.03, 0.25, 0.7, 0.8, 500, 2.8, 20, 2, 1e3),
     ("G2", False): _Costs(0.01, 0.25, 0.65, 0.75, 200, 2.8, 10, 2, 5e2),

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from oracles import assert_multiple, multiples, points_outside_subgroup
 from py_ecc import optimized_bls12_381 as py_ecc
 
-from msmlab.curves import G1
+from msmlab.curves import BN254, G1
 from msmlab.curves.families import family_of
 from msmlab.field import Fr
 from msmlab.kernels import MsmConfig, batch_add, msm, msm_memory, split_msm
@@ -189,6 +189,15 @@ def test_memory_stays_under_the_estimate(device, group, config, resident):
 def test_the_estimate_allocates_nothing_and_needs_no_points(device):
     assert peak_bytes(device, lambda: msm_memory(G1, 2**27, device)) < 2**24
     assert msm_memory(G1, 2**27, device, config=MsmConfig(memory_limit=2**30)) <= 2**30
+
+
+@pytest.mark.parametrize("log_size", [20, 22, 24])
+def test_a_gpu_skips_the_affine_rounds_where_they_would_wait_for_memory(fake_gpu, log_size):
+    def rounds(group):
+        task = planning.Task(group.curve, 2**log_size, fake_gpu, MsmConfig(), 0)
+        return planning._best_plan(task, True, None).rounds(task.count)
+
+    assert rounds(BN254.G1) == 0 < min(rounds(G1), rounds(BN254.G2))
 
 
 def test_a_limit_that_nothing_fits_is_refused(device):
