@@ -109,7 +109,7 @@ def packed(w, sums):
     return add(w, [*halves[::2], 0], [w.ptx(middle, odd[k], odd[k + 1]) for k in range(4)])
 
 
-@kit.limb_product()
+@kit.limb_product(everywhere=False)  # Squares and dots keep their own algorithms.
 def tensor_cores(w, a, b):
     long, table = plus_product(w, [0] * 24, a, b), w.ptx(weights)
     parts = [w.ptx(transposed, *long[k : k + 4]) for k in (0, 4, 8)]
