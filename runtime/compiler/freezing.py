@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 from numba.core.types import Type as NumbaType
 
-from .rewriting import LIBRARIES, copied, is_users, is_users_module, library_of, references
+from .rewriting import LIBRARIES, OUTSIDE, copied, is_users, is_users_module, library_of, references
 
 _PLAIN = (bool, int, float, str, bytes, types.NoneType, types.EllipsisType)
 _NUMERIC = np.number | np.bool_ | np.dtype
@@ -179,7 +179,8 @@ def _is_users_class(value: Any) -> bool:
 
 def _is_installed(value: Any) -> bool:
     """Return whether it comes from a package, which does not change while a notebook runs."""
-    library = library_of(value)
+    if (library := library_of(value)) == OUTSIDE:  # `python -m` gives this module a package's file.
+        return False
     place = str(getattr(sys.modules.get(library), "__file__", ""))
     return library in LIBRARIES or library in sys.stdlib_module_names or "-packages" in place
 

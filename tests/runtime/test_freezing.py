@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import sys
 import textwrap
 import threading
 import types
@@ -163,3 +164,14 @@ def test_constants_in_a_users_module_are_frozen_too():
         kit.formula("double")(lambda point: mine.inner)
     with pytest.raises(NameError, match=r"mine\.M, which is not defined"):
         kit.formula("double")(lambda point: mine.M)
+
+
+def test_code_counts_when_python_runs_an_installed_module(monkeypatch):
+    """Under `python -m pytest`, the module of the frozen copies has a file in site-packages."""
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", pytest.__file__, raising=False)
+
+    def defined(number):
+        exec(f"def mine(): return {number}", scope := {"__name__": "notebook"})
+        return fingerprint(frozen(scope["mine"]))
+
+    assert defined(1) == defined(1) != defined(2)
