@@ -21,7 +21,8 @@ from .lockstep import emit_meeting, meet
 from .memory import I32, I64, WARP, intrinsic, on_cuda
 
 _MASK = 2**32 - 1
-_ARRAY = re.compile(r"(?<![\w.:])\.(?:shared|global)\s[^;]*;")
+_ARRAY = re.compile(r"(?<![\w.:])\.(?:shared|global)(?=[\s.])[^;]*;")
+_COMMENT = re.compile(r"(?s)//[^\n]*|/\*.*?\*/")
 
 
 class Ptx(NamedTuple):
@@ -97,8 +98,11 @@ def with_arrays_declared_once(module: str) -> str:
     declarations: dict[str, None] = {}
 
     def without_arrays(inline: re.Match[str]) -> str:
-        declarations.update(dict.fromkeys(_ARRAY.findall(inline[0])))
-        return _ARRAY.sub("", inline[0])
+        code = _COMMENT.sub("", inline[0])
+        if not (arrays := _ARRAY.findall(code)):
+            return inline[0]
+        declarations.update(dict.fromkeys(arrays))
+        return _ARRAY.sub("", code)
 
     module = re.sub(r"(?s)// begin inline asm.*?// end inline asm", without_arrays, module)
     head, size, rest = module.partition(".address_size 64")

@@ -51,6 +51,7 @@ class Program:
         self.instructions: list[Instruction] = []
         self.inlines: dict[Register, Any] = {}  # by the register of their first output
         self._guard: Word | None = None
+        self._flag_guard: Word | None = None  # that of the instruction which last set the flag
         operands = [self.inputs[k * self.limbs : (k + 1) * self.limbs] for k in range(arity)]
         self.outputs = list(algorithm(self, *operands))
 
@@ -85,10 +86,12 @@ class Program:
 
     @contextlib.contextmanager
     def only_if(self, condition: Word) -> Iterator[None]:
-        """Guard the block's instructions, which must be one whole chain of carries.
+        """Guard the additions or subtractions of the block, which must be a whole carry chain.
 
         A GPU skips an instruction at no extra cost, whereas a `select` is one more instruction.
         """
+        if self._guard is not None or not isinstance(condition, Register):
+            raise ValueError("only_if takes a word that is not constant, and cannot be nested")
         self._guard = condition
         yield
         self._guard = None
@@ -179,6 +182,12 @@ class Program:
         carry_in: bool = False,
         carry_out: Carry = "drop",
     ) -> Register:
+        if self._guard is not None and operation not in ("add", "sub"):
+            raise ValueError(f"only_if can guard add and sub, but not {operation}")
+        if carry_in and self._flag_guard != self._guard:
+            raise ValueError("a carry chain cannot cross the start or the end of only_if")
+        if carry_out == "keep":
+            self._flag_guard = self._guard
         result = Register(len(self.inputs) + len(self.instructions))
         carries = carry_in, carry_out
         self.instructions.append(Instruction(operation, result, operands, *carries, self._guard))

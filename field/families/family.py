@@ -31,6 +31,7 @@ class Family:
     has_flags: whether points are encoded as Zcash does, with three flags, and not as Ethereum does.
     miller_loop: the length of the loop in curves/pairing.py, or None if arkworks has the pairing.
     pairing_power: the power of the pairing that snarkjs computes in its place, if there is a loop.
+        It must be between 0 and r, since the comparison of two pairings uses it too.
     py_ecc: the module of py_ecc that has this curve.
     """
 

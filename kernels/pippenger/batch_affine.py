@@ -58,7 +58,7 @@ def signed(point: Affine[F], entry: int) -> Affine[F]:
 def _entries_of(pair: int, batch: _Batch) -> tuple[int, int]:
     """Name a pair's operands. After the first round they are the last round's sums, in order."""
     a = b = NOTHING
-    left = 2 * pair & _WORD  # A pair before the first wraps round to one after the last.
+    left = 2 * pair & _WORD  # A negative pair wraps round to far beyond the last.
     if left < batch.operands:
         a = left if batch.level else batch.entries[left]
     if left | 1 < batch.operands:

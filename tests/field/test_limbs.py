@@ -166,6 +166,25 @@ def test_a_dropped_carry_leaves_the_flag_alone():
     assert (program.run(2**31), program.run(2**63)) == (1, 0)
 
 
+@pytest.mark.parametrize(
+    ("inside", "after", "cause"),
+    [
+        (lambda w, a: w.low(*a), None, "not low"),
+        (lambda w, a: w.add(*a, True), None, "cannot cross"),
+        (lambda w, a: w.add(*a), lambda w, a: w.add(*a, True), "cannot cross"),
+        (lambda w, a: w.only_if(a[1]).__enter__(), None, "cannot be nested"),
+    ],
+)
+def test_a_guard_that_the_back_ends_would_read_differently_is_refused(inside, after, cause):
+    def algorithm(w, a):
+        with w.only_if(a[0]):
+            inside(w, a)
+        return [after(w, a)]
+
+    with pytest.raises(ValueError, match=cause):
+        Program(algorithm, 1, 8, 32)
+
+
 @each_algorithm
 def test_a_chain_reads_only_a_flag_of_its_own_kind(field, name):
     """A GPU's flag is undefined on entry, and a borrow need not have the sense of a carry."""

@@ -82,8 +82,16 @@ def test_it_is_inspected_without_a_gpu(name, instruction, counts):
 
 @pytest.mark.slow
 def test_all_the_calls_of_some_ptx_share_one_copy_of_its_array():
-    counts = inspect_piece(piece_named("tensor_cores"), capability=(9, 0)).loc["shared_bytes"]
-    assert list(counts) == [0, 32 * 640] * 2
+    @kit.ptx(
+        """// .shared .b32 words[8];
+        .shared.b32 words[32]; /* It is not in .global memory. */
+        st.volatile.shared.b32 [words], $1; mov.b32 $0, $1;"""
+    )
+    def same(word):
+        return word
+
+    piece = kit.formula("double")(lambda point: kit.double(point) if same(1) * same(2) else point)
+    assert list(inspect_piece(piece, capability=(9, 0)).loc["shared_bytes"]) == [0, 128]
 
 
 @pytest.mark.slow

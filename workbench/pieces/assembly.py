@@ -39,7 +39,7 @@ class Code(NamedTuple):
         def total(words: str) -> int:
             return sum(map(int, re.findall(rf"(\d+) bytes {words}", self.report)))
 
-        declared = r"\.shared (?:\.align \d+ )?\.[a-z](\d+) [\w$]+(?:\[(\d+)\])?;"
+        declared = r"\.shared\s*(?:\.align\s+\d+\s*)?\.[a-z](\d+)\s+[\w$]+(?:\[(\d+)\])?\s*;"
         arrays = re.findall(declared, self.ptx)
         return {
             "registers": self._greatest(_REGISTERS),

@@ -53,7 +53,8 @@ def weights():
     bar.warp.sync -1;
     bfe.u32 row, lane, 3, 2; and.b32 column, lane, 7;
     mad.lo.u32 row, row, 160, start; mad.lo.u32 row, column, 16, row;
-    ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0, $1, $2, $3}, [row];""",
+    ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0, $1, $2, $3}, [row];
+    bar.warp.sync -1;""",
     outputs=4,
     warp=True,
 )
