@@ -1,7 +1,7 @@
 """Inversion in kernels, by Bernstein and Yang's division steps (eprint 2019/266).
 
 An inversion by Fermat's theorem costs over 500 products. This method takes a GPU as long as about
-45 do, so a thread can afford one inversion for a short batch of additions.
+30 do, so a thread can afford one inversion for a short batch of additions.
 
 The method starts from f = p and g = x. Each step adds or subtracts f if g is odd, and then halves
 g, until g is 0 and f is +-1. Thirty steps depend only on the low thirty bits of f and g, so they
