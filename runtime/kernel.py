@@ -89,6 +89,11 @@ class Kernel:
         return self.body.__name__ + (f"[{self.binding.__name__}]" if self.binding else "")
 
     @property
+    def shared_bytes(self) -> int:
+        """The shared memory that a launch on a GPU must ask for."""
+        return self.team.shared_bytes if self.team else 0
+
+    @property
     def argument_types(self) -> Any:
         return types.Tuple([self._resolve(hint) for hint in self._hints()[self._leading :]])
 

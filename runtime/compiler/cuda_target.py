@@ -86,15 +86,12 @@ def _entry(kernel: Kernel) -> Callable[[int, tuple[Any, ...]], None]:
 def _team_entry(kernel: Kernel) -> Callable[[int, tuple[Any, ...]], None]:
     assert kernel.team
     cuda, team = _numba_cuda(), kernel.team
-    shared_bytes, own_bytes, (shared_type, own_type) = (
-        team.shared_bytes,
-        team.own_bytes,
-        kernel.scratch_types,
-    )
+    own_bytes, (shared_type, own_type) = team.own_bytes, kernel.scratch_types
     every_phase = _phases_up_to(team.phases - 1, kernel.body, team.phases_differ)
 
     def run(count: int, arguments: tuple[Any, ...]) -> None:
-        shared = view(shared_type, cuda.shared.array(shared_bytes, types.uint8, 16), 0)
+        # With a length of 0, the launch gives the size. Otherwise it could be at most 48 KiB.
+        shared = view(shared_type, cuda.shared.array(0, types.uint8, 16), 0)
         every_phase(shared, local_array(own_type, own_bytes), arguments)
 
     return run

@@ -29,6 +29,7 @@ from .stream import CudaStream, Gpu
 
 _USABLE = 0.75  # Plans take only this share of free memory, since a pool cannot use every gap.
 _FOR_EVERY_GPU = 1  # CU_MEMHOSTALLOC_PORTABLE
+_MOST_SHARED = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
 def device_count() -> int:
@@ -115,14 +116,17 @@ class CudaDevice(Gpu):
                     cubin = self.target.machine_code(kernel)
                     module = checked(driver.cuModuleLoadData(cubin))
                     name = self.target.entry_name(cubin)
-                    self._functions[kernel] = checked(driver.cuModuleGetFunction(module, name))
+                    function = checked(driver.cuModuleGetFunction(module, name))
+                    checked(driver.cuFuncSetAttribute(function, _MOST_SHARED, kernel.shared_bytes))
+                    self._functions[kernel] = function
         return self._functions[kernel]
 
     def resident_threads(self, kernel: Kernel) -> int:
         if (kernel, kernel.block) not in self._occupancy:
             occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
             with self.current():
-                blocks = checked(occupancy(self.function(kernel), kernel.block, 0))
+                function = self.function(kernel)
+                blocks = checked(occupancy(function, kernel.block, kernel.shared_bytes))
             self._occupancy[kernel, kernel.block] = blocks * kernel.block * self.multiprocessors
         return self._occupancy[kernel, kernel.block]
 

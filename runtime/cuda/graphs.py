@@ -52,7 +52,7 @@ class _Tape(CudaStream):
         node.func, node.kernelParams = self.device.function(kernel), ctypes.addressof(parameters)
         shape = launch_shape(kernel, count)
         node.gridDimX, node.gridDimY, node.gridDimZ = shape[:3]
-        node.blockDimX, node.blockDimY, node.blockDimZ = shape[3:]
+        node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes = shape[3:]
         self._add(driver.cuGraphAddKernelNode, node)
 
     def _add(self, add_node: Any, *node: Any) -> None:

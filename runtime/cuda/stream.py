@@ -48,8 +48,9 @@ def aligned(size: int) -> int:
 
 
 def launch_shape(kernel: Kernel, count: int) -> tuple[int, ...]:
-    """Return the number of blocks and the number of threads in each, in three dimensions."""
-    return count if kernel.team else -(-count // kernel.block), 1, 1, kernel.block, 1, 1
+    """Return the blocks and the threads of each, in three dimensions, then the shared bytes."""
+    blocks = count if kernel.team else -(-count // kernel.block)
+    return blocks, 1, 1, kernel.block, 1, 1, kernel.shared_bytes
 
 
 def parameters_of(count: int, arguments: Sequence[Buffer | int]) -> ctypes.Array[ctypes.c_int64]:
@@ -157,7 +158,7 @@ class CudaStream(Stream):
         function, parameters = self.device.function(kernel), parameters_of(count, arguments)
         shape, address = launch_shape(kernel, count), ctypes.addressof(parameters)
         interrupts.deliver()
-        checked(driver.cuLaunchKernel(function, *shape, 0, self.handle, address, 0))
+        checked(driver.cuLaunchKernel(function, *shape, self.handle, address, 0))
 
     def synchronize(self) -> None:
         with self._waiting():

@@ -21,6 +21,7 @@ import numpy as np
 from msmlab.runtime import CpuDevice, cuda
 
 MEMORY = 2**33
+SHARED_MEMORY = 2**16  # for one block at compute capability 7.5, the oldest that msmlab supports
 ATTRIBUTES = {"MULTIPROCESSOR_COUNT": 1, "MAJOR": 9, "MINOR": 0, "MEMORY_POOLS_SUPPORTED": 1}
 CALLS = {
     2000: "cuInit cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName "
@@ -34,6 +35,7 @@ CALLS = {
     6000: "cuGetErrorString",
     6050: "cuOccupancyMaxActiveBlocksPerMultiprocessor",
     7000: "cuDevicePrimaryCtxRetain",
+    9000: "cuFuncSetAttribute",
     10000: "cuGraphCreate cuGraphAddMemsetNode cuGraphLaunch cuGraphDestroy cuGraphExecDestroy",
     11020: "cuMemPoolCreate cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemPoolTrimTo "
     "cuMemAllocFromPoolAsync cuMemFreeAsync",
@@ -90,7 +92,7 @@ class Stream:
 
 class Driver:
     CUdevice_attribute = CUmemPool_attribute = CUmemAllocationType = Names()
-    CUmemLocationType = CUpointer_attribute = Names()
+    CUmemLocationType = CUpointer_attribute = CUfunction_attribute = Names()
     CUresult = Status
     CUstream_flags = SimpleNamespace(CU_STREAM_NON_BLOCKING=SimpleNamespace(value=1))
     CUDA_KERNEL_NODE_PARAMS = CUDA_MEMSET_NODE_PARAMS = SimpleNamespace
@@ -99,7 +101,7 @@ class Driver:
     def __init__(self):
         self.cpu, self.streams, self.replays = CpuDevice(1), [], 0
         self.blocks, self.peak, self.pinnings = {}, 0, 0
-        self.pinned, self.can_pin = {}, True
+        self.pinned, self.can_pin, self.most_shared = {}, True, {}
         self.contexts = collections.Counter()  # how many each thread has pushed
 
     def __getattr__(self, name):
@@ -157,14 +159,21 @@ class Driver:
     def cuModuleGetFunction(self, kernel, name):
         return (0, kernel) if name == kernel.name else (Status.CUDA_ERROR_NOT_FOUND, None)
 
-    def launched(self, kernel, parameters):
+    def cuFuncSetAttribute(self, kernel, attribute, size):
+        assert attribute.endswith("MAX_DYNAMIC_SHARED_SIZE_BYTES") and size <= SHARED_MEMORY
+        self.most_shared[kernel] = size
+        return (0,)
+
+    def launched(self, kernel, shared_bytes, parameters):
+        needed = kernel.team.shared_bytes if kernel.team else 0
+        assert needed <= shared_bytes <= self.most_shared[kernel]
         pointers = (ctypes.c_int64 * (1 + len(kernel.argument_types))).from_address(parameters)
         count, *arguments = (ctypes.c_int64.from_address(p).value for p in pointers)
         return self.cpu.run, kernel, count, arguments
 
     def cuLaunchKernel(self, kernel, *launch):
-        *_, stream, parameters, _ = launch
-        return stream.queue(*self.launched(kernel, parameters))
+        *_, shared_bytes, stream, parameters, _ = launch
+        return stream.queue(*self.launched(kernel, shared_bytes, parameters))
 
     def cuGraphCreate(self, _):
         return 0, []
@@ -175,7 +184,8 @@ class Driver:
         return 0, len(graph) - 1
 
     def cuGraphAddKernelNode(self, graph, after, _, node):
-        return self.add_node(graph, after, self.launched(node.func, node.kernelParams))
+        call = self.launched(node.func, node.sharedMemBytes, node.kernelParams)
+        return self.add_node(graph, after, call)
 
     def cuGraphAddMemsetNode(self, graph, after, _, node, context):
         return self.add_node(graph, after, (ctypes.memset, node.dst, node.value, node.width))

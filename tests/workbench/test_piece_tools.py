@@ -8,7 +8,9 @@ import pytest
 from fake_driver import make_gpu
 
 from msmlab.curves import BLS12_381, G1, G2
+from msmlab.field import Fr
 from msmlab.kernels import MsmConfig, kit, msm
+from msmlab.kernels.polynomial.butterflies import transform_tiles
 from msmlab.kernels.replaceable import REPLACEABLE
 from msmlab.prover import setup
 from msmlab.prover import stages as prover_stages
@@ -117,6 +119,12 @@ def test_shared_bytes_are_those_of_both_kinds_of_shared_array(cuda):
 
     row = inspect_piece(staging, capability=(9, 0)).loc["shared_bytes"]
     assert row.tolist() == [0, 128 * 4 + 300 * 8]
+
+
+@needs_compiler
+def test_shared_bytes_include_those_that_a_launch_asks_for():
+    code = assembly._compiled(transform_tiles[Fr], CudaTarget((9, 0)))
+    assert code.resources()["shared_bytes"] == 1024 * 32
 
 
 @needs_compiler

@@ -23,11 +23,12 @@ _REGISTERS, _STACK = 0x2F, 0x12  # nvdisasm calls them EIATTR_REGCOUNT and EIATT
 
 
 class Code(NamedTuple):
-    """A compiled kernel, with the assembler's report on it."""
+    """A compiled kernel, with the assembler's report and the shared bytes that a launch adds."""
 
     ptx: str
     cubin: bytes
     report: str
+    launch_shared_bytes: int = 0
 
     def resources(self) -> dict[str, int]:
         """Return the figures of the whole kernel, with the functions that it calls.
@@ -40,13 +41,13 @@ class Code(NamedTuple):
             return sum(map(int, re.findall(rf"(\d+) bytes {words}", self.report)))
 
         declared = r"\.shared\s*(?:\.align\s+\d+\s*)?\.[a-z](\d+)\s+[\w$]+(?:\[(\d+)\])?\s*;"
-        arrays = re.findall(declared, self.ptx)
+        sizes = (int(bits) // 8 * int(n or 1) for bits, n in re.findall(declared, self.ptx))
         return {
             "registers": self._greatest(_REGISTERS),
             "spill_store_bytes": total("spill stores"),
             "spill_load_bytes": total("spill loads"),
             "stack_bytes": self._greatest(_STACK),
-            "shared_bytes": sum(int(bits) // 8 * int(length or 1) for bits, length in arrays),
+            "shared_bytes": sum(sizes) + self.launch_shared_bytes,
             "ptx_instructions": count_ptx(self.ptx),
         }
 
@@ -96,7 +97,7 @@ def count_sass(listing: str) -> int:
 @functools.lru_cache(maxsize=32)
 def _compiled(kernel: Kernel, target: CudaTarget) -> Code:
     ptx = target.ptx(kernel)
-    return Code(ptx, *target.assemble(kernel, ptx))
+    return Code(ptx, *target.assemble(kernel, ptx), kernel.shared_bytes)
 
 
 def _nvdisasm() -> str | None:
