@@ -24,6 +24,7 @@ U32 = Annotated[int, types.uint32]
 U64 = Annotated[int, types.uint64]
 
 WARP = 32  # the number of GPU threads that run each instruction together
+WORD = 2**32 - 1  # Masking with it tells the compiler that 32-bit instructions will do.
 I32, I64 = ir.IntType(32), ir.IntType(64)
 GUARDED_LAYOUT = ir.LiteralStructType([_BYTES := ir.IntType(8).as_pointer(), I64, I64, _BYTES])
 _SIXTEEN_BYTES = ir.VectorType(I32, 4)

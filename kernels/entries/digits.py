@@ -11,7 +11,7 @@ from ...field.prime import S
 from ...field.splitting import divide
 from ...runtime.device import Buffer, Stream
 from ...runtime.kernel import device_function, kernel
-from ...runtime.memory import U32, Array, Pointer, local_array, view_like
+from ...runtime.memory import U32, WORD, Array, Pointer, local_array, view_like
 from ..windows import Windows
 
 NEGATED = 2**31
@@ -35,7 +35,7 @@ def _smaller(scalar: S, sign: int) -> tuple[S, int]:
     return (-scalar, sign ^ NEGATED) if scalar.limbs_over_half() else (scalar, sign)
 
 
-@kernel(grain=1024, block=256, preferred_registers=(48, 64))
+@kernel(grain=1024, block=256)
 def cut_digits(
     i: int,
     scalars: Array[S],
@@ -61,19 +61,19 @@ def cut_digits(
             scalar, sign = _smaller(remainder, sign)
         view_like(scalars, words)[0] = scalar
         first_bit, carry, place = 0, 0, (which * parts + part) * count + column
-        first = first_bucket(which, width, wide, sums, tables)
-        for window in range(windows):
-            bits = width if window < wide else width - 1
-            if window == wide and not tables:
-                first = first_bucket(window * sums + which, width, wide, sums, tables)
-            both = words[(first_bit >> 5) + 1] << 32 | words[first_bit >> 5]
-            digit = (both >> (first_bit & 31) & (1 << bits) - 1) + carry
-            carry = 1 if digit > 1 << (bits - 1) else 0
-            magnitude = (1 << bits) - digit if carry else digit
-            bucket = first + magnitude - 1
-            digits[place] = bucket | (sign ^ carry * NEGATED) if magnitude else NOTHING
-            first_bit, place = first_bit + bits, place + sums * parts * count
-            first += 0 if tables else sums << bits >> 1
+        for narrow in range(2):  # The wide windows come first.
+            bits = width - narrow
+            size, end = 1 << bits & WORD, first_bit + bits * (windows - wide if narrow else wide)
+            first = first_bucket(narrow * wide * sums + which, width, wide, sums, tables)
+            while first_bit < end:  # A `for` loop would be unrolled, and take more registers.
+                both = words[(first_bit >> 5) + 1] << 32 | words[first_bit >> 5]
+                digit = (both >> (first_bit & 31) & size - 1) + carry & WORD
+                carry = 1 if digit > size >> 1 else 0
+                magnitude = (size - digit if carry else digit) & WORD
+                bucket = first + magnitude - 1
+                digits[place] = bucket | (sign ^ carry * NEGATED) if magnitude else NOTHING
+                first_bit, place = first_bit + bits & WORD, place + sums * parts * count
+                first += 0 if tables else sums * size >> 1
 
 
 def cut(stream: Stream, field: type, scalars: Buffer, windows: Windows) -> Buffer:

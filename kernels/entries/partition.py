@@ -11,7 +11,7 @@ All tiles have the same size whatever the scalars are, so no distribution leaves
 
 from ...runtime.atomics import claim, fetch_add
 from ...runtime.device import Buffer, Stream
-from ...runtime.kernel import Kernel, Teamwork, device_function, kernel
+from ...runtime.kernel import Teamwork, device_function, kernel
 from ...runtime.memory import U32, U64, Array
 from ..indexing import scan
 from ..windows import Windows
@@ -21,108 +21,203 @@ from .sorting import Sorted, entry_of, make_room
 WIDEST = 22
 """The widest window that this sort takes. A wider one needs more coarse bins than fit."""
 
-_THREADS, _EACH, _BINS = 512, 7, 2048
+# A longer tile makes longer runs in the output, but every supported GPU must have room for it. The
+# smallest has 64 KiB of shared memory for a team.
+_THREADS, _EACH, _BINS = 512, 11, 2048
 _TILE, _BINS_EACH = _THREADS * _EACH, _BINS // _THREADS
+_STRETCH = 8 * _TILE  # Counting keeps no digits, so a team can take more of them.
+_FULL_BUCKET = 32  # digits
 # The offsets in shared memory, in words. The bins' counts come first.
 _OFFSETS, _KEYS, _ENTRIES, _FILLED = _BINS, 2 * _BINS, 2 * _BINS + _TILE, 2 * _BINS + 2 * _TILE
 # The offsets in a thread's own memory. Its keys, which are bucket numbers, come first.
 _OWN_ENTRIES, _OWN_RANKS, _OWN_BASE = _EACH, 2 * _EACH, 3 * _EACH
+_COUNTING = Teamwork(phases=3, shared_bytes=4 * _BINS, own_bytes=4 * (_OWN_BASE + 1))
+_PLACING = _COUNTING._replace(phases=5, shared_bytes=4 * (_FILLED + 1))
 
 
-def _pass(fine: bool, placing: bool) -> Kernel:
-    """Make a kernel that counts the items of each bin or, if `placing`, puts them there.
+@kernel(grain=1, block=_THREADS, team=_COUNTING, preferred_registers=(32, 40, 64))
+def count_coarse(
+    team: int,
+    thread: int,
+    phase: int,
+    shared: Array[U32],
+    own: Array[U32],
+    digits: Array[U32],
+    count: int,
+    width: int,
+    wide: int,
+    sums: int,
+    table_rows: int,
+    fine_bits: int,
+    sizes: Array[U32],
+) -> None:
+    """Count the digits of each coarse bin. A team takes a stretch of one row of `count` digits."""
+    row, stretch = divmod(team, (count + _STRETCH - 1) // _STRETCH)
+    if phase == 0:
+        own[_OWN_BASE] = first_bucket(row, width, wide, sums, table_rows) >> fine_bits
+        _empty_bins(thread, shared)
+    elif phase == 1:
+        for first in range(stretch * _STRETCH, min((stretch + 1) * _STRETCH, count), _TILE):
+            _load_digits(row, first + thread, own, digits, count, 0, 0)
+            _rank(shared, own, fine_bits)
+    else:
+        _take_room(False, thread, shared, sizes, own[_OWN_BASE])
 
-    The coarse pass reads digits, and writes items: a bucket in the high word, an entry in the low.
-    The fine pass reads items, and writes entries.
-    """
 
-    def body(
-        team: int,
-        thread: int,
-        phase: int,
-        shared: Array[U32],
-        own: Array[U32],
-        digits: Array[U32],
-        count: int,
-        width: int,
-        wide: int,
-        sums: int,
-        table_rows: int,
-        fine_bits: int,
-        items: Array[U64],
-        item_count: Array[U32],
-        cursors: Array[U32],
-        entries: Array[U32],
-    ) -> None:
-        shift = 0 if fine else fine_bits
-        if phase == 0:
-            if fine:
-                _load_items(team, thread, own, items, item_count[0], fine_bits)
-            else:
-                row = _load_digits(team, thread, own, digits, count, sums, table_rows)
-                own[_OWN_BASE] = first_bucket(row, width, wide, sums, table_rows) >> fine_bits
-            for k in range(_BINS_EACH):
-                shared[thread + k * _THREADS] = 0
-            if placing and thread == 0:
-                shared[_FILLED] = 0
-        elif phase == 1:
-            for k in range(_EACH):
-                key = own[k]
-                b = (key >> shift) - own[_OWN_BASE]
-                if key != NOTHING and b < _BINS:
-                    own[_OWN_RANKS + k] = fetch_add(shared, b, 1)
-                elif key != NOTHING:
-                    position, own[k] = claim(cursors, key >> shift), NOTHING
-                    if placing:
-                        _write(fine, position, key, own[_OWN_ENTRIES + k], items, entries)
-        elif phase == 2:
-            _take_room(placing, thread, shared, cursors, own[_OWN_BASE])
-        elif phase == 3:
-            for k in range(_EACH):
-                if own[k] != NOTHING:
-                    place = shared[(own[k] >> shift) - own[_OWN_BASE]] + own[_OWN_RANKS + k]
-                    shared[_KEYS + place], shared[_ENTRIES + place] = own[k], own[_OWN_ENTRIES + k]
-        else:
-            for k in range(_EACH):
-                place = thread + k * _THREADS
-                if place < shared[_FILLED]:
-                    key = shared[_KEYS + place]
-                    offset = shared[_OFFSETS + (key >> shift) - own[_OWN_BASE]]
-                    _write(
-                        fine,
-                        (offset + place) & NOTHING,
-                        key,
-                        shared[_ENTRIES + place],
-                        items,
-                        entries,
-                    )
+@kernel(grain=4, block=_THREADS, team=_COUNTING, preferred_registers=(32, 40, 64))
+def count_fine(
+    team: int,
+    thread: int,
+    phase: int,
+    shared: Array[U32],
+    own: Array[U32],
+    fine_bits: int,
+    items: Array[U64],
+    item_count: Array[U32],
+    sizes: Array[U32],
+) -> None:
+    """Count the items of each bucket."""
+    if phase == 0:
+        _load_items(team, thread, own, items, item_count[0], fine_bits)
+        _empty_bins(thread, shared)
+    elif phase == 1:
+        _set_strays_aside(False, own, sizes, sizes)
+        _rank(shared, own, 0)
+    else:
+        _take_room(False, thread, shared, sizes, own[_OWN_BASE])
 
-    body.__name__ = f"{'place' if placing else 'count'}_{'fine' if fine else 'coarse'}"
-    phases, shared_words = (5, _FILLED + 1) if placing else (3, _BINS)
-    team = Teamwork(phases, 4 * shared_words, 4 * (_OWN_BASE + 1))
-    caps = (40, 64) if placing else (32, 40, 64)  # 32, 40 and 64 let 4, 3 and 2 teams run at once.
-    return kernel(grain=4, block=_THREADS, team=team, preferred_registers=caps)(body)
+
+@kernel(grain=4, block=_THREADS, team=_PLACING, preferred_registers=(64,))
+def place_coarse(
+    team: int,
+    thread: int,
+    phase: int,
+    shared: Array[U32],
+    own: Array[U32],
+    digits: Array[U32],
+    count: int,
+    width: int,
+    wide: int,
+    sums: int,
+    table_rows: int,
+    fine_bits: int,
+    cursors: Array[U32],
+    items: Array[U64],
+) -> None:
+    """Write each digit to its coarse bin as an item: its bucket above its entry."""
+    if phase == 0:
+        row, tile = divmod(team, (count + _TILE - 1) // _TILE)
+        window = row // sums if table_rows else 0
+        _load_digits(row, tile * _TILE + thread, own, digits, count, window, table_rows)
+        own[_OWN_BASE] = first_bucket(row, width, wide, sums, table_rows) >> fine_bits
+    _sort_tile(thread, phase, shared, own, fine_bits, cursors)
+    if phase == 4:
+        for k in range(_EACH):
+            place = thread + k * _THREADS
+            if place < shared[_FILLED]:
+                item = shared[_KEYS + place] << 32 | shared[_ENTRIES + place]
+                items[_position(place, shared, own, fine_bits)] = item
+
+
+@kernel(grain=4, block=_THREADS, team=_PLACING, preferred_registers=(64,))
+def place_fine(
+    team: int,
+    thread: int,
+    phase: int,
+    shared: Array[U32],
+    own: Array[U32],
+    fine_bits: int,
+    items: Array[U64],
+    item_count: Array[U32],
+    cursors: Array[U32],
+    entries: Array[U32],
+) -> None:
+    """Write each item's entry to its bucket."""
+    if phase == 0:
+        _load_items(team, thread, own, items, item_count[0], fine_bits)
+    elif phase == 1:
+        _set_strays_aside(True, own, cursors, entries)
+    _sort_tile(thread, phase, shared, own, 0, cursors)
+    if phase == 4:
+        for k in range(_EACH):
+            place = thread + k * _THREADS
+            if place < shared[_FILLED]:
+                entries[_position(place, shared, own, 0)] = shared[_ENTRIES + place]
+
+
+@device_function
+def _sort_tile(
+    thread: int, phase: int, shared: Array[U32], own: Array[U32], shift: int, cursors: Array[U32]
+) -> None:
+    """In phases 0 to 3, sort the threads' items into the tile, and reserve room in the output."""
+    if phase == 0:
+        _empty_bins(thread, shared)
+        if thread == 0:
+            shared[_FILLED] = 0
+    elif phase == 1:
+        _rank(shared, own, shift)
+    elif phase == 2:
+        _take_room(True, thread, shared, cursors, own[_OWN_BASE])
+    elif phase == 3:
+        for k in range(_EACH):
+            if own[k] != NOTHING:
+                place = shared[_bin_of(own[k], own, shift)] + own[_OWN_RANKS + k]
+                shared[_KEYS + place], shared[_ENTRIES + place] = own[k], own[_OWN_ENTRIES + k]
+
+
+@device_function
+def _bin_of(key: int, own: Array[U32], shift: int) -> int:
+    return (key >> shift) - own[_OWN_BASE]
+
+
+@device_function
+def _position(place: int, shared: Array[U32], own: Array[U32], shift: int) -> int:
+    """Return where the output has room for an item of the sorted tile."""
+    return (shared[_OFFSETS + _bin_of(shared[_KEYS + place], own, shift)] + place) & NOTHING
+
+
+@device_function
+def _empty_bins(thread: int, shared: Array[U32]) -> None:
+    for k in range(_BINS_EACH):
+        shared[thread + k * _THREADS] = 0
+
+
+@device_function
+def _rank(shared: Array[U32], own: Array[U32], shift: int) -> None:
+    """Count this thread's items in their bins, and note how many were there before each."""
+    for k in range(_EACH):
+        if own[k] != NOTHING:
+            own[_OWN_RANKS + k] = fetch_add(shared, _bin_of(own[k], own, shift), 1)
+
+
+@device_function
+def _set_strays_aside(
+    placing: bool, own: Array[U32], cursors: Array[U32], entries: Array[U32]
+) -> None:
+    """Count, or place, each of this thread's items whose bucket lies beyond the tile's bins."""
+    for k in range(_EACH):
+        if own[k] != NOTHING and _bin_of(own[k], own, 0) >= _BINS:
+            position, own[k] = claim(cursors, own[k]), NOTHING
+            if placing:
+                entries[position] = own[_OWN_ENTRIES + k]
 
 
 @device_function
 def _load_digits(
-    team: int,
-    thread: int,
+    row: int,
+    first: int,
     own: Array[U32],
     digits: Array[U32],
     count: int,
-    sums: int,
+    window: int,
     table_rows: int,
-) -> int:
-    """Load this thread's part of a tile, and return the row of digits that the tile lies in."""
-    row, tile = divmod(team, (count + _TILE - 1) // _TILE)
-    window = row // sums if table_rows else 0
+) -> None:
+    """Load this thread's part of a tile, which begins at digit `first` of the row."""
     for k in range(_EACH):
-        scalar = tile * _TILE + k * _THREADS + thread
+        scalar = first + k * _THREADS
         digit = digits[row * count + min(scalar, count - 1)]
         own[k] = digit & ~NEGATED if scalar < count and digit != NOTHING else NOTHING
         own[_OWN_ENTRIES + k] = entry_of(digit, window, scalar, table_rows)
-    return row
 
 
 @device_function
@@ -160,37 +255,22 @@ def _take_room(
                 start += size
 
 
-@device_function
-def _write(
-    fine: bool, position: int, key: int, entry: int, items: Array[U64], entries: Array[U32]
-) -> None:
-    if fine:
-        entries[position] = entry
-    else:
-        items[position] = key << 32 | entry
-
-
-_COUNT_COARSE, _PLACE_COARSE = _pass(False, False), _pass(False, True)
-_COUNT_FINE, _PLACE_FINE = _pass(True, False), _pass(True, True)
-
-
 def sort(
     stream: Stream, digits: Buffer, windows: Windows, table_rows: int, multiple: int
 ) -> Sorted:
     """Do what `sorting.sort` does."""
-    count, total, fine_bits = digits.shape[1], digits.nbytes // 4, (windows.width - 1) // 2
+    count, total = digits.shape[1], digits.nbytes // 4
+    # The fine pass gets an odd bit only if the buckets are so full that a tile spans few of them.
+    fine_bits = (windows.width - 1 + (total >= _FULL_BUCKET * windows.buckets)) // 2
     layout = digits, count, windows.width, windows.wide, windows.sums, table_rows, fine_bits
-    items, coarse = stream.empty(total, "u8"), stream.zeros((windows.buckets >> fine_bits) + 2)
-    item_count = coarse[-1:]
+    items, bins = stream.empty(total, "u8"), stream.zeros((windows.buckets >> fine_bits) + 2)
+    count_coarse(stream, len(digits) * -(-count // _STRETCH), *layout, bins)
+    scan(stream, bins)
+    place_coarse(stream, len(digits) * -(-count // _TILE), *layout, bins, items)
 
-    teams = len(digits) * -(-count // _TILE)
-    _COUNT_COARSE(stream, teams, *layout, items, item_count, coarse, items)
-    scan(stream, coarse)
-    _PLACE_COARSE(stream, teams, *layout, items, item_count, coarse, items)
-
-    teams = -(-total // _TILE)
+    teams, source = -(-total // _TILE), (fine_bits, items, bins[-1:])
     sizes = stream.zeros(windows.buckets + 1)
-    _COUNT_FINE(stream, teams, *layout, items, item_count, sizes, items)
+    count_fine(stream, teams, *source, sizes)
     work = make_room(stream, total, sizes, multiple)
-    _PLACE_FINE(stream, teams, *layout, items, item_count, stream.copy(sizes), work.entries)
+    place_fine(stream, teams, *source, stream.copy(sizes), work.entries)
     return work

@@ -19,7 +19,7 @@ from ...field.generic import top_bit
 from ...field.quadratic import F
 from ...runtime.device import Buffer, Stream
 from ...runtime.kernel import device_function, kernel
-from ...runtime.memory import U32, WARP, Array, load, prefetch, store
+from ...runtime.memory import U32, WARP, WORD, Array, load, prefetch, store
 from ..config import MsmConfig
 from ..entries.digits import NEGATED, NOTHING
 from ..entries.sorting import Sorted
@@ -30,7 +30,6 @@ from . import vectorized
 _LONG_BATCH = 140  # additions
 _SHORT_BATCH = 4  # additions; shorter batches would add inversions and save next to no time
 _LOOK_AHEAD = 8  # pairs
-_WORD = 2**32 - 1  # Masking with it tells the compiler that 32-bit instructions will do.
 
 # Where `add_pairs` puts its sums.
 _IN_ORDER, _INTERLEAVED, _IN_PLACE = 0, 1, 2
@@ -58,12 +57,12 @@ def signed(point: Affine[F], entry: int) -> Affine[F]:
 def _entries_of(pair: int, batch: _Batch) -> tuple[int, int]:
     """Name a pair's operands. After the first round they are the last round's sums, in order."""
     a = b = NOTHING
-    left = 2 * pair & _WORD  # A negative pair wraps round to far beyond the last.
+    left = 2 * pair & WORD  # A negative pair wraps round to far beyond the last.
     if left < batch.operands:
         a = left if batch.level else batch.entries[left]
     if left | 1 < batch.operands:
         b = left | 1 if batch.level else batch.entries[left | 1]
-    return a & _WORD, b & _WORD
+    return a & WORD, b & WORD
 
 
 @device_function
@@ -177,7 +176,7 @@ def add_pairs(
     Each group of `stride` threads takes a stretch of pairs, and deals them out in turn. Both passes
     start their loads and then do a product that does not need them, which hides their latency.
     """
-    count = (entry_count[0] + (1 << level) - 1) >> level & _WORD
+    count = (entry_count[0] + (1 << level) - 1) >> level & WORD
     pairs, member = (count + 1) >> 1, i & (stride - 1)
     length = max((pairs + threads - 1) // threads, _SHORT_BATCH)
     first = (i - member) * length + member

@@ -123,8 +123,12 @@ class _XyzzBuckets:
     """The counterpart of `AffineBuckets`, for the built-in accumulation or for a user's."""
 
     def __init__(self, stream: Stream, curve: Curve, count: int, config: MsmConfig) -> None:
-        self._stream, self._curve, self._config = stream, curve, config
-        self._buckets = empty_buckets(stream, curve, count, config)
+        self._stream, self._curve, self._count, self._config = stream, curve, count, config
+
+    @functools.cached_property
+    def _buckets(self) -> Buffer:
+        """They are made at their first use, so that a GPU has the sort to work on meanwhile."""
+        return empty_buckets(self._stream, self._curve, self._count, self._config)
 
     def add(self, bases: Buffer, work: Sorted, rounds: int) -> None:
         adder = self._config.replacement("accumulate", self._curve) or accumulate

@@ -58,15 +58,16 @@ class _Costs:
         return replace(
             self,
             digit=self.digit * shorter**2,
+            image=self.image * shorter**2,
             chunk=self.chunk * shorter**2,
             affine_addition=self.affine_addition * waiting,
             addition_in_place=self.addition_in_place * waiting,
         )
 
 
-# By group and by whether the device is a GPU. The GPU's are fitted to an H100's stage times.
+# By group and by whether the device is a GPU. The GPU's are fitted to an H100's times.
 _COSTS = {
-    ("G1", True): _Costs(0.085, 0.35, 0.66, 0.8, 3.8e5, 5.5, 2.7e4, 1.7e3, 1.3e6, 1.3),
+    ("G1", True): _Costs(0.07, 0.45, 0.65, 0.84, 4.9e5, 4.4, 4.4e4, 2.1e3, 1.3e6, 1.3),
     ("G2", True): _Costs(0.025, 0.2, 0.58, 0.71, 1.2e5, 2.4, 2e4, 3e3, 3.5e5),
     ("G1", False): _Costs(0.03, 0.25, 0.7, 0.8, 500, 2.8, 20, 2, 1e3),
     ("G2", False): _Costs(0.01, 0.25, 0.65, 0.75, 200, 2.8, 10, 2, 5e2),
@@ -204,9 +205,10 @@ class Plan:
     @property
     def _sorting_penalty(self) -> float:
         """A GPU sorts more slowly without partitions, or into very many buckets."""
-        if self.windows and self.partitions(self.chunk):
-            return 1 + 0.15 * max(self.windows.width - 19, 0)
-        return 2 if self.task.device.is_cuda else 1
+        if not self.task.device.is_cuda:
+            return 1
+        excess = max(self.windows.width - 19, 0) if self.windows else 0
+        return (1 if self.partitions(self.chunk) else 2) * (1 + 0.15 * excess)
 
     @functools.cached_property
     def _chunk_rounds(self) -> int:

@@ -17,7 +17,7 @@ from ...field.generic import zero_like
 from ...field.prime import S
 from ...field.twiddles import Twiddle, as_term, reduced, sum_and_difference, term_times, times
 from ...runtime.kernel import Teamwork, device_function, kernel
-from ...runtime.memory import U32, WARP, Array, load, store
+from ...runtime.memory import U32, WARP, WORD, Array, load, store
 
 TILE_BITS = 10
 TILE = 2**TILE_BITS
@@ -149,7 +149,7 @@ def transform_tiles(
                 _look_up(own, 0, by_place, kind, thread)
                 for k in range(4):
                     at, row = slot(thread + _THREADS * k), by_team[KINDS * member + kind] + own[k]
-                    x = times(load(tile, at, TILE), load(factors, row & 0xFFFFFFFF, WARP))
+                    x = times(load(tile, at, TILE), load(factors, row & WORD, WARP))
                     store(tile, at, TILE, x)
         if 2 * phase - 1 <= depth:
             _two_levels(thread, tile, roots, TILE_BITS - 2 * phase, 2 * phase <= depth)

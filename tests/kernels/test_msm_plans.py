@@ -143,7 +143,8 @@ def test_batch_addition_in_chunks(device, default_group):
     ("count", "width", "shared", "multiple"),
     [
         (1, 8, False, 1),
-        (3584, 2, False, 4),
+        (5632, 2, False, 4),
+        (45100, 10, True, 1),
         (9001, 13, False, 8),
         (5000, 17, False, 1),
         (4000, 22, True, 2),
@@ -151,7 +152,10 @@ def test_batch_addition_in_chunks(device, default_group):
 )
 @pytest.mark.parametrize("sort", [sorting.sort, partition.sort], ids=["direct", "two passes"])
 def test_both_sorts_against_numpy(device, sort, distribution, count, width, shared, multiple):
-    """The wide windows spread a tile over more buckets than it has bins for."""
+    """5,632 digits fill one tile, and 45,100 overflow the tiles that one team counts.
+
+    The wide windows spread a tile over more buckets than it has bins for.
+    """
     windows, rows = Windows.at_most(width, 255, shared), count + 5 if shared else 0
     with device.stream() as stream:
         digits = cut(stream, Fr, stream.fetch(random_scalars(count, distribution)), windows)

@@ -52,13 +52,13 @@ BUDGETS = {
     "add_in_teams[BN254.Fp]": (80, 0),  # 64, 0
     "add_in_teams[BN254.Fp2]": (128, 0),  # 86, 0
     "transform_tiles[BN254.Fr]": (80, 48),  # 80, 16
-    "cut_digits[BN254.Fr]": (64, 112),  # 64, 80, of which 48 are its own array
+    "cut_digits[BN254.Fr]": (128, 48),  # 80, 48, which are its own array
     "rank_digits": (32, 0),  # 13, 0
     "place_digits": (40, 0),  # 34, 0
-    "count_coarse": (32, 16),  # 32, 8
-    "place_coarse": (40, 48),  # 40, 32
-    "count_fine": (32, 16),  # 26, 0
-    "place_fine": (40, 48),  # 40, 8
+    "count_coarse": (32, 0),  # 32, 0
+    "place_coarse": (64, 0),  # 60, 0
+    "count_fine": (32, 0),  # 32, 0
+    "place_fine": (64, 0),  # 62, 0
 }
 """The most registers and stack bytes for a thread of each hot kernel. CUDA 13.5's use is beside it.
 
