@@ -1,13 +1,14 @@
 """Find a device by its name, and say why a GPU that is present cannot be used."""
 
 import copyreg
+import functools
 import importlib
+import math
 import os
 import re
 import sys
 import threading
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def as_limbs(array: Data, words: int, what: str, *axes: str) -> Data:
 
     The array must have one more axis, which holds the limbs. Signed limbs stand for their bits.
     """
-    layouts = [(np.dtype(f"{sign}{size}"), 4 * words // size) for sign in "ui" for size in (4, 8)]
+    layouts = _layouts(words)
     if len(array.shape) != len(axes) + 1 or (array.dtype, array.shape[-1]) not in layouts:
         shapes = (f"{kind} of shape ({', '.join(axes)}, {n})" for kind, n in layouts[:2])
         raise ValueError(
@@ -70,8 +71,15 @@ def as_limbs(array: Data, words: int, what: str, *axes: str) -> Data:
             f"not {array.dtype} of shape {array.shape}"
         )
     if isinstance(array, Buffer):
-        return replace(array, shape=(array.nbytes // (4 * words), words), dtype=layouts[0][0])
+        shape = math.prod(array.shape[:-1]), words
+        return Buffer(array.device, array.address, shape, layouts[0][0], array.owner)
     return np.ascontiguousarray(array).view(np.uint32).reshape(-1, words)
+
+
+@functools.cache
+def _layouts(words: int) -> list[tuple[np.dtype[Any], int]]:
+    """Return each type that limbs may have, with how many of them make up so many words."""
+    return [(np.dtype(f"{sign}{size}"), 4 * words // size) for sign in "ui" for size in (4, 8)]
 
 
 def as_buffer(array: Any) -> Buffer:

@@ -16,7 +16,7 @@ from ...runtime.device import Stream
 from ..pieces import TRANSFORM, Cases, Piece
 from ..polynomial.passes import Transform
 from ..polynomial.transforms import root_of_unity
-from ..polynomial.vectors import flag_differences, powers
+from ..polynomial.vectors import differences, powers
 from ..verdicts import Fault
 
 _MOST_EVALUATED = 64  # values. The built-in NTT checks all the values of a longer transform.
@@ -52,7 +52,7 @@ def _results(piece: Any, stream: Stream, given: Buffer, root: ScalarField) -> li
         (runner := copy.copy(piece)).guarded = guarded
         results.append(stream.copy(given))
         runner.queue(stream, type(root), results[-1], roots := powers(stream, root, size // 2))
-        if _differences(stream, type(root), roots, powers(stream, root, size // 2)):
+        if differences(stream, type(root), roots, powers(stream, root, size // 2)):
             raise Fault("it overwrites the roots", {"count": size})
     return results
 
@@ -84,11 +84,6 @@ def _against_built_in(piece: Piece, field: Any, device: Device, size: int) -> in
     with device.stream() as stream:
         right = _built_in(stream, given := powers(stream, field(3) ** 999, size), root)
         for result in _results(piece, stream, given, root):
-            if wrong := _differences(stream, field, result, right):
+            if wrong := differences(stream, field, result, right):
                 raise Fault(f"{wrong} of them differ from the built-in NTT's", {"count": size})
     return size
-
-
-def _differences(stream: Stream, field: type, a: Buffer, b: Buffer) -> int:
-    flag_differences[field](stream, len(a), a, b, count := stream.zeros(1))
-    return int(stream.download(count)[0])

@@ -172,7 +172,7 @@ def ntt(
         with stream.stage("ntt"):
             transform(stream, source, target)
     if isinstance(limbs, Buffer):
-        return replace(target, shape=shape)
+        return replace(target, shape=shape) if batched else target
     if given is not None and len(given.shape) > 1:
         return target.numpy().reshape(shape).view(given.dtype)
     rows = [from_limbs(row, 32) for row in target.numpy().reshape(count, size, 8)]

@@ -39,6 +39,12 @@ def flag_differences(i: int, a: Array[S], b: Array[S], count: Array[U32]) -> Non
         claim(count, 0)
 
 
+def differences(stream: Stream, field: type, a: Buffer, b: Buffer) -> int:
+    """Wait for the stream, and return the number of rows where a is not b."""
+    flag_differences[field](stream, len(a), a, b, count := stream.zeros(1))
+    return int(stream.download(count)[0])
+
+
 @kernel(grain=4096, block=256)
 def weigh_entries(i: int, a: Array[S], b: Array[S], weights: Array[S], out: Array[S]) -> None:
     out[i] = a[i] * weights[0] + b[i] * weights[1]

@@ -24,7 +24,7 @@ from ...kernels.config import as_config
 from ...kernels.pippenger.msm import plan_msm
 from ...kernels.pippenger.planning import Plan, Task, plan
 from ...kernels.polynomial.transforms import root_of_unity
-from ...kernels.polynomial.vectors import flag_differences
+from ...kernels.polynomial.vectors import differences
 from ...runtime import Buffer, Device, get_device
 from ...timeline import Recorder
 from ..records.record import Measurement
@@ -158,8 +158,7 @@ def bench_ntt(
             return False
         restored = ntt(values, device, field=field, inverse=True)
         with device.stream() as stream:
-            flag_differences[field](stream, size, restored, source, count := stream.zeros(1))
-            return not stream.download(count)[0]
+            return not differences(stream, field, restored, source)
 
     result = measure("ntt", {"log_size": log_size} | curve_case(curve), run, is_right, repeats)
     products = log_size * size // 2 - (size - 1)  # the first twiddle of each level is 1

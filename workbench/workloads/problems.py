@@ -17,6 +17,7 @@ from ...curves.families import GROUPS, family_of
 from ...curves.py_ecc_points import py_ecc_multiple
 from ...kernels import MsmConfig, Piece, batch_add, msm, ntt
 from ...kernels.config import as_config
+from ...kernels.polynomial.vectors import differences
 from ...runtime import Buffer, Device
 from ...timeline import Recorder
 from .scalars import inner_product, random_scalars
@@ -112,18 +113,20 @@ class BatchAddProblem(_Problem):
 
 
 class NttProblem:
-    """A transform of values on the device. Its answer must be the built-in's, in every limb."""
+    """A transform of values on the device. Its answer must be the built-in's."""
 
     def __init__(self, curve: CurveFamily, log_size: int, device: Device) -> None:
         self._field, self._device = curve.Fr, device
         self._values = device.upload(random_scalars(size_of(log_size), curve=curve))
-        self._expected = self.run(None).numpy()
+        self._expected = self.run(None)
 
     def run(self, config: MsmConfig | None, recorder: Recorder | None = None) -> Buffer:
         return ntt(self._values, self._device, field=self._field, config=config, recorder=recorder)
 
     def is_right(self, answer: Buffer) -> bool:
-        return np.array_equal(answer.numpy(), self._expected)
+        """The device compares them, as a download would leave it idle and slow the next call."""
+        with self._device.stream() as stream:
+            return not differences(stream, self._field, answer, self._expected)
 
 
 def whole_sum(piece: Piece, inputs: Inputs, device: Device) -> tuple[str, Any, Any]:
