@@ -22,11 +22,12 @@ WIDEST = 22
 """The widest window that this sort takes. A wider one needs more coarse bins than fit."""
 
 # A longer tile makes longer runs in the output, but every supported GPU must have room for it. The
-# smallest has 64 KiB of shared memory for a team.
+# smallest has 64 KiB of shared memory for a team. This length was chosen on an H100, which runs two
+# teams on each multiprocessor. A GPU with under 128 KiB there runs only one.
 _THREADS, _EACH, _BINS = 512, 11, 2048
 _TILE, _BINS_EACH = _THREADS * _EACH, _BINS // _THREADS
 _STRETCH = 8 * _TILE  # Counting keeps no digits, so a team can take more of them.
-_FULL_BUCKET = 32  # digits
+_FULL_BUCKET = 32  # With so many digits in the average bucket, a tile spans few buckets.
 # The offsets in shared memory, in words. The bins' counts come first.
 _OFFSETS, _KEYS, _ENTRIES, _FILLED = _BINS, 2 * _BINS, 2 * _BINS + _TILE, 2 * _BINS + 2 * _TILE
 # The offsets in a thread's own memory. Its keys, which are bucket numbers, come first.
@@ -258,9 +259,10 @@ def _take_room(
 def sort(
     stream: Stream, digits: Buffer, windows: Windows, table_rows: int, multiple: int
 ) -> Sorted:
-    """Do what `sorting.sort` does."""
+    """Do what `sorting.sort` does, for windows of up to WIDEST bits."""
+    assert windows.width <= WIDEST
     count, total = digits.shape[1], digits.nbytes // 4
-    # The fine pass gets an odd bit only if the buckets are so full that a tile spans few of them.
+    # Each pass takes half of a bucket's bits. A spare one goes to the fine pass for full buckets.
     fine_bits = (windows.width - 1 + (total >= _FULL_BUCKET * windows.buckets)) // 2
     layout = digits, count, windows.width, windows.wide, windows.sums, table_rows, fine_bits
     items, bins = stream.empty(total, "u8"), stream.zeros((windows.buckets >> fine_bits) + 2)

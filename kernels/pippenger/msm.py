@@ -124,11 +124,14 @@ class _XyzzBuckets:
 
     def __init__(self, stream: Stream, curve: Curve, count: int, config: MsmConfig) -> None:
         self._stream, self._curve, self._count, self._config = stream, curve, count, config
+        self._made: Buffer | None = None
 
-    @functools.cached_property
+    @property
     def _buckets(self) -> Buffer:
         """They are made at their first use, so that a GPU has the sort to work on meanwhile."""
-        return empty_buckets(self._stream, self._curve, self._count, self._config)
+        if self._made is None:
+            self._made = empty_buckets(self._stream, self._curve, self._count, self._config)
+        return self._made
 
     def add(self, bases: Buffer, work: Sorted, rounds: int) -> None:
         adder = self._config.replacement("accumulate", self._curve) or accumulate

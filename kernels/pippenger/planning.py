@@ -170,6 +170,9 @@ class Plan:
         entries = padded_length(digits, self.buckets, 1 << rounds)
         # A digit takes a word, and either a word for its rank or two for the coarse pass's item.
         sorting = digits * (12 if self.partitions(self.chunk) else 8) if windows else 0
+        is_whole = self.chunk >= task.count and not task.overlaps
+        if is_whole and not (self.all_affine or self.is_replayed):
+            sorting -= self.buckets * 4 * coordinate  # They are made only after the first sort.
         adding = self._adding_memory(entries, rounds)
         if windows and windows.parts > 1:
             adding += windows.parts * self.chunk * 2 * coordinate

@@ -41,6 +41,7 @@ def flag_differences(i: int, a: Array[S], b: Array[S], count: Array[U32]) -> Non
 
 def differences(stream: Stream, field: type, a: Buffer, b: Buffer) -> int:
     """Wait for the stream, and return the number of rows where a is not b."""
+    assert len(a) == len(b)
     flag_differences[field](stream, len(a), a, b, count := stream.zeros(1))
     return int(stream.download(count)[0])
 
