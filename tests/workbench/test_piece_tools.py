@@ -32,6 +32,7 @@ from msmlab.workbench import (
 from msmlab.workbench.pieces import assembly, prediction
 from msmlab.workbench.pieces.interpreter import Interpreter
 from msmlab.workbench.pieces.profiles import PROFILES
+from msmlab.workbench.workloads.problems import NttProblem
 
 needs_compiler = pytest.mark.skipif(
     not any(importlib.metadata.distributions(name="numba-cuda")),
@@ -277,3 +278,11 @@ def test_both_sides_of_a_prediction_have_the_same_key_and_settings(monkeypatch):
         sides = {MsmConfig(window=window, portable=True, pieces=used) for used in ((), [piece])}
         # The blinding and the check have sums of their own, with no config or with tables.
         assert {config for config in seen[name] if config and not config.tables} == sides
+
+
+def test_a_timed_transform_is_wrong_if_one_value_is(device):
+    problem = NttProblem(BLS12_381, 4, device)
+    values = problem.run(None).numpy()
+    assert problem.is_right(device.upload(values))
+    values[-1, 0] ^= 1
+    assert not problem.is_right(device.upload(values))
